@@ -37,8 +37,14 @@ test-corpus: packages-test all $(VENV)/test.installed
 test-models: all $(VENV)/test.installed models
 	$(BIN)/pytest tests/test_onnx_real_models.py --models $(KILN_MODELS_DIR)
 
-test-clients: python $(VENV)/mindspore/installed
-	$(BIN)/pytest tests/clients --mindspore $(VENV)/mindspore/bin/python
+# Each heavy client has a target, and an environment of its own from scripts/requirements-<client>.txt.
+CLIENTS := mindspore
+.PHONY: $(CLIENTS:%=test-%)
+
+test-clients: $(CLIENTS:%=test-%)
+
+$(CLIENTS:%=test-%): test-%: python $(VENV)/%/installed
+	$(BIN)/pytest tests/clients/test_$*.py --client-python $(VENV)/$*/bin/python
 
 lint: packages-lint $(BUILD)/python.configured $(VENV)/lint.installed
 	@echo clang-format-19; clang-format-19 --dry-run --Werror $(C_FILES)
@@ -93,15 +99,12 @@ $(VENV)/%.installed: scripts/requirements-%.txt $(BIN)/pip
 
 $(VENV)/lint.installed: $(VENV)/test.installed
 
-$(VENV)/peers/installed: scripts/requirements-peers.txt scripts/requirements-models.txt | packages-python packages-peers
+$(VENV)/%/installed: scripts/requirements-%.txt | packages-python
 	python3 -m venv $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
 
-$(VENV)/mindspore/installed: scripts/requirements-mindspore.txt | packages-python
-	python3 -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
-	touch $@
+$(VENV)/peers/installed: scripts/requirements-models.txt | packages-peers
 
 packages-%:
 	@scripts/setup $*

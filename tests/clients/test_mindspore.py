@@ -1,4 +1,4 @@
-"""The real mindspore package, with Kiln as its build server. `make test-clients` runs these."""
+"""The real mindspore package, with Kiln as its build server. `make test-mindspore` runs these."""
 
 import json
 import os
@@ -16,13 +16,11 @@ HOOK = ["-m", "kiln.mindspore"]
 
 
 @pytest.fixture
-def run(pytestconfig, tmp_path):
-    python = pytestconfig.getoption("--mindspore") or pytest.skip("needs --mindspore PYTHON; see `make test-clients`")
-
+def run(client_python, tmp_path):
     def run(*arguments, flags=""):
         """The JSON that the script prints last, and its stderr."""
         environment = os.environ | {"PYTHONPATH": str(BUILD_DIR / "python"), "MS_DEV_GRAPH_KERNEL_FLAGS": flags}
-        command = [Path(python).absolute(), *arguments]
+        command = [client_python, *arguments]
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout.splitlines()[-1]), done.stderr
