@@ -1,0 +1,50 @@
+// A server of gRPC and HTTP on one event loop.
+#ifndef KILN_SERVE_NET_SERVER_H
+#define KILN_SERVE_NET_SERVER_H
+
+#include "serve/net/rpc.h"
+
+// Zero is the default of each. An address is HOST:PORT, [IPV6]:PORT or unix:PATH; port 0 takes any that is free.
+struct net_options {
+  const char *grpc_address, *http_address; // NULL for none.
+  const char *token;                       // If not NULL, calls need "authorization: Bearer TOKEN".
+  const char *certificate_path, *key_path; // PEM files, for TLS.
+  bool insecure;                           // Allows an address besides loopback with no token.
+  size_t memory_limit;                     // Default: half of what the process may use.
+  size_t request_limit;                    // Default: 1 GiB.
+  double stall_seconds; // After which a client that stops in mid-request or stops reading is dropped. Default: 60.
+  double grace_seconds; // That a stopping server gives the calls under way. Default: 30.
+};
+
+struct net_server;
+
+// Listens at once, so clients may connect before net_run(). The context must outlive the server.
+kiln_status net_create(kiln_context *context, const struct net_options *options, struct net_server **out,
+                       kiln_error *err);
+// Waits for deferred work. Services must have released their blocks. NULL is allowed.
+void net_release(struct net_server *server);
+
+// Before net_run(). The table is borrowed. The health service reports on each gRPC service by its name.
+kiln_status net_add_service(struct net_server *server, const struct rpc_method *methods, size_t method_count,
+                            void *service, kiln_error *err);
+
+// Serves on the calling thread until SIGTERM, SIGINT or net_stop(), then finishes the calls under way. If the grace
+// period or a second signal cuts that short, it is KILN_DEADLINE_EXCEEDED: work may still be running, so the caller
+// should exit and release nothing. SIGPIPE must be ignored.
+kiln_status net_run(struct net_server *server, kiln_error *err);
+
+// ---- From any thread ----
+
+void net_stop(struct net_server *server);
+bool net_stopping(const struct net_server *server);
+
+enum net_door { NET_GRPC, NET_HTTP, NET_DOOR_COUNT };
+// As bound, or NULL and 0 if there is no such listener. A Unix socket's port is 0.
+const char *net_address(const struct net_server *server, enum net_door door);
+int net_port(const struct net_server *server, enum net_door door);
+
+kiln_context *net_context(const struct net_server *server);
+struct budget *net_budget(struct net_server *server);
+struct work *net_work(const struct net_server *server);
+
+#endif
