@@ -48,6 +48,8 @@ void *kiln_buffer_allocate(kiln_context *context, size_t size) {
   return buffer_pool_take(context->builder.runtime->host.buffers, size);
 }
 
+void context_drop_idle_buffers(kiln_context *context) { buffer_pool_drop_idle(context->builder.runtime->host.buffers); }
+
 kiln_status kiln_cache_info(kiln_context *context, kiln_cache_usage *out, kiln_error *err) {
   return cache_info(&context->builder.cache, out, err);
 }

@@ -9,6 +9,8 @@ struct kiln_context {
 };
 
 kiln_context *context_retain(kiln_context *context);
+// Gives the pool's unused memory back to the system.
+void context_drop_idle_buffers(kiln_context *context);
 
 // kiln_load() for a .kiln file that has been read. Takes over *file, even on failure.
 kiln_status load_module_file(kiln_context *context, struct file_contents *file, const kiln_compile_options *options,

@@ -134,6 +134,8 @@ void buffer_pool_release(struct buffer_pool *pool) {
   if (pool) drop_references(pool, empty_shelves(pool, true) + 1);
 }
 
+void buffer_pool_drop_idle(struct buffer_pool *pool) { pool->references -= empty_shelves(pool, false); }
+
 static size_t usable_memory(struct buffer_pool *pool) {
   if (pool->memory) return pool->memory;
   size_t memory = machine_memory();
@@ -188,7 +190,7 @@ static void *take_from(struct shelf *shelf, size_t size) {
   }
   if (!buffer) buffer = new_buffer(shelf, size_class);
   if (!buffer) {
-    shelf->pool->references -= empty_shelves(shelf->pool, false);
+    buffer_pool_drop_idle(shelf->pool);
     buffer = new_buffer(shelf, size_class);
   }
   return buffer ? buffer + 1 : NULL;

@@ -15,6 +15,9 @@ void *buffer_pool_take(struct buffer_pool *pool, size_t size);
 // Zeros that are unlikely to be touched: a large buffer of them holds no memory until it is.
 void *buffer_pool_take_zeros(struct buffer_pool *pool, size_t size);
 
+// Frees every buffer that is not out.
+void buffer_pool_drop_idle(struct buffer_pool *pool);
+
 uint64_t buffer_pool_system_allocations(const struct buffer_pool *pool);
 
 #endif
