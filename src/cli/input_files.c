@@ -72,6 +72,8 @@ static kiln_status read_entry(struct call *call, const kiln_port *port, struct i
     return kiln_fail(err, KILN_INVALID_ARGUMENT, "input '%s' is given twice, by %s and by %s", port->name,
                      call->sources[input], source);
   }
+  file->values.wanted_dtype = port->dtype;
+  file->values.wanted_rank = port->rank;
   struct value value;
   kiln_status status = value_file_describe(&file->values, entry, &value, err);
   if (status == KILN_OK) status = call_allocate_input(call, input, &value, source, err);

@@ -88,9 +88,9 @@ const struct command run_command = {
     .synopsis = "MODEL [[NAME=]FILE...] [--random] [-o DIR]",
     .summary = "Run a model once, on tensor files or random inputs",
     .description =
-        "Runs the model once. Each FILE is a .npy or .npz file, or - for standard input.\n"
-        "NAME=FILE, and the named arrays of a .npz file, go to the input of that name.\n"
-        "The other arrays go to the remaining inputs, in order.\n\n"
+        "Runs the model once. Each FILE is a .npy, .npz or Futhark value file, or - for\n"
+        "standard input. NAME=FILE, and the named arrays of a .npz file, go to the input\n"
+        "of that name. The other arrays go to the remaining inputs, in order.\n\n"
         "With -o, writes each output, and each input that the model assigns to, to\n"
         "DIR/<name>.npy. Without it, prints a summary of them.",
     .options = {OPTION_OUTPUT, OPTION_RANDOM, OPTION_SEED, OPTION_SIZE, OPTION_THREADS, OPTION_TARGET, OPTION_UNFUSED,

@@ -2,10 +2,12 @@
 
 #include <sys/stat.h>
 
+#include "runtime/machine.h"
+#include "values/futhark.h"
 #include "values/npy.h"
 #include "values/npz.h"
 
-static const struct value_format *const formats[] = {&npy_format, &npz_format};
+static const struct value_format *const formats[] = {&npy_format, &npz_format, &futhark_format};
 
 static const struct value_format *format_of(struct span head) {
   for (size_t i = 0; i < COUNT_OF(formats); i++) {
@@ -17,12 +19,17 @@ static const struct value_format *format_of(struct span head) {
 static kiln_status list_entries(struct value_file *file, kiln_error *err) {
   if (!file->bytes.size) return kiln_fail(err, KILN_DATA_LOSS, "the file is empty");
   file->format = format_of(file->bytes);
-  if (!file->format) return kiln_fail(err, KILN_INVALID_ARGUMENT, "not a .npy or .npz file");
+  if (!file->format) {
+    return kiln_fail(err, KILN_INVALID_ARGUMENT, "not a .npy or .npz file, nor Futhark values in binary or UTF-8");
+  }
   return file->format->list(file, err);
 }
 
-// A stream that is no tensor file may never end.
-static size_t stream_limit(struct span head) { return format_of(head) ? PTRDIFF_MAX : 64 << 20; }
+// A stream may never end, and almost any text starts as Futhark's does. Growing the buffer takes three times its size.
+static size_t stream_limit(struct span head) {
+  const struct value_format *format = format_of(head);
+  return !format ? 64 << 20 : format == &futhark_format ? machine_memory() / 4 : PTRDIFF_MAX;
+}
 
 kiln_status value_file_open(const char *path, struct value_file *out, kiln_error *err) {
   *out = (struct value_file){0};

@@ -14,6 +14,9 @@ struct value_entry {
 // A zeroed one is empty.
 struct value_file {
   LIST(struct value_entry) entries;
+  // Set before describing an entry, since Futhark's text need not say its type. A rank of -1 is any.
+  kiln_dtype wanted_dtype;
+  int wanted_rank;
   struct span bytes;
   const struct value_format *format;
   void *state; // The format's own.
@@ -30,7 +33,7 @@ void value_file_close(struct value_file *file);
 // Gives an entry's type and shape, and no data. A size that the file is too small to hold is an error.
 kiln_status value_file_describe(struct value_file *file, const struct value_entry *entry, struct value *out,
                                 kiln_error *err);
-// Fills `data`, which has room for the value described, in row-major order and this machine's byte order.
+// Fills `data`, which has room for the value last described, in row-major order and this machine's byte order.
 kiln_status value_file_read(struct value_file *file, const struct value_entry *entry, void *data, kiln_error *err);
 
 // What each format provides. value_file.c lists them.

@@ -129,7 +129,7 @@ static void other_files_are_refused_by_name(void **state) {
   (void)state;
   struct outcome out;
   assert_fails(read_all((struct span){"", 0}, &out), KILN_DATA_LOSS, "empty");
-  assert_fails(read_all((struct span){"1,2,3\n", 6}, &out), KILN_INVALID_ARGUMENT, "not a .npy or .npz file");
+  assert_fails(read_all((struct span){"x,y,z\n", 6}, &out), KILN_INVALID_ARGUMENT, "not a .npy or .npz file");
   assert_fails(read_all((struct span){"\x93NUMPY\4\0\0\0\0\0", 12}, &out), KILN_UNIMPLEMENTED, "version 4.0");
   assert_fails(read_all((struct span){"\x93NUMPY\2\0\xff\xff\xff\xff", 12}, &out), KILN_RESOURCE_EXHAUSTED, "limit");
 }

@@ -1,0 +1,87 @@
+#include "values/futhark_input.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { WINDOW_BYTES = 64 << 10, FIRST_READ_BYTES = 4 << 10 };
+
+static const char byte_order_mark[] = "\xef\xbb\xbf", no_break_space[] = "\xc2\xa0";
+
+// Gives 0 once the file has ended.
+static size_t read_some(struct futhark_input *in, char *into, size_t size) {
+  ssize_t count = in->unread ? TEMP_FAILURE_RETRY(read(in->fd, into, size < in->unread ? size : in->unread)) : 0;
+  if (count < 0) in->error = errno;
+  in->unread = count > 0 ? in->unread - (size_t)count : 0;
+  return count > 0 ? (size_t)count : 0;
+}
+
+struct futhark_input futhark_input_of_bytes(struct span bytes) {
+  struct futhark_input in = {.at = bytes.data, .end = (const char *)bytes.data + bytes.size, .line = 1};
+  futhark_input_match(&in, byte_order_mark);
+  return in;
+}
+
+kiln_status futhark_input_of_file(int fd, struct futhark_input *out, kiln_error *err) {
+  struct stat info;
+  bool is_sized = fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && info.st_size;
+  char *window = malloc(WINDOW_BYTES);
+  *out = (struct futhark_input){window, window, 1, window, fd, is_sized ? (uint64_t)info.st_size : UINT64_MAX, 0};
+  if (!window) return kiln_no_memory(err);
+  out->end += read_some(out, window, FIRST_READ_BYTES); // Little, since binary elements would be copied twice.
+  futhark_input_match(out, byte_order_mark);
+  return KILN_OK;
+}
+
+void futhark_input_close(struct futhark_input *in) {
+  free(in->window);
+  *in = (struct futhark_input){0};
+}
+
+void futhark_input_refill(struct futhark_input *in, size_t size) {
+  size_t held = (size_t)(in->end - in->at);
+  memmove(in->window, in->at, held);
+  while (held < size && in->unread) held += read_some(in, in->window + held, WINDOW_BYTES - held);
+  in->at = in->window;
+  in->end = in->window + held;
+}
+
+bool futhark_input_may_hold(const struct futhark_input *in, size_t size) {
+  size_t held = (size_t)(in->end - in->at);
+  return size <= held || size - held <= in->unread;
+}
+
+bool futhark_input_take(struct futhark_input *in, void *into, size_t size) {
+  size_t held = (size_t)(in->end - in->at), done = size < held ? size : held;
+  if (done) memcpy(into, in->at, done);
+  in->at += done;
+  while (done < size && in->unread) done += read_some(in, (char *)into + done, size - done);
+  return done == size;
+}
+
+bool futhark_input_match(struct futhark_input *in, const char *text) {
+  size_t size = strlen(text);
+  if (!futhark_input_has(in, size) || memcmp(in->at, text, size) != 0) return false;
+  in->at += size;
+  return true;
+}
+
+int futhark_input_skip_blanks(struct futhark_input *in) {
+  for (bool in_comment = false; futhark_input_has(in, 1);) {
+    unsigned char next = (unsigned char)*in->at;
+    if (next == '\n' || next == '\r') {
+      in->at++;
+      in->line += next == '\n';
+      in_comment = false;
+    } else if (in_comment || next == ' ' || (next >= '\t' && next <= '\r')) {
+      in->at++;
+    } else if (next == '-' && futhark_input_match(in, "--")) {
+      in_comment = true;
+    } else if (next < 0x80 || !futhark_input_match(in, no_break_space)) {
+      return next;
+    }
+  }
+  return -1;
+}

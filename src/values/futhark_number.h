@@ -1,0 +1,17 @@
+// The scalars of Futhark's text format, such as -7, 0xFFu8, 1_000.5e-3f32, f16.nan and true.
+#ifndef KILN_VALUES_FUTHARK_NUMBER_H
+#define KILN_VALUES_FUTHARK_NUMBER_H
+
+#include "values/futhark_type.h"
+
+enum { FUTHARK_MAX_WORD = 2048 }; // Room for any float64 with all its digits.
+
+// Reads the commonest spellings, a plain decimal with or without its suffix, from the start of `text`. Returns where
+// that ends, or NULL if it takes futhark_scalar_parse() to say more.
+const char *futhark_decimal_parse(const char *text, const char *end, kiln_dtype dtype, uint64_t *bits);
+
+// Reads a whole word of at most FUTHARK_MAX_WORD bytes. A float is rounded once, to nearest even. A finite number
+// outside the type's range is an error, unless it has a suffix and is one of the idioms in futhark_number.c.
+kiln_status futhark_scalar_parse(struct span word, kiln_dtype dtype, uint64_t *bits, kiln_error *err);
+
+#endif
