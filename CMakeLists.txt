@@ -76,7 +76,8 @@ set_target_properties(kiln_shared PROPERTIES OUTPUT_NAME kiln)
 
 pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET libzip)
 kiln_layer(values kiln_runtime PkgConfig::LIBZIP)
-kiln_layer(cli kiln_static kiln_values PkgConfig::JANSSON)
+kiln_layer(serve/futhark kiln_api kiln_values PkgConfig::JANSSON)
+kiln_layer(cli kiln_static kiln_futhark kiln_values PkgConfig::JANSSON)
 add_executable(kiln src/cli/main.c)
 target_link_libraries(kiln PRIVATE kiln_cli)
 

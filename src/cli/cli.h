@@ -25,6 +25,9 @@ struct settings {
   kiln_context_options context;
   kiln_compile_options compile;
   const char *output_dir, *trace_path;
+  const char *parameter, *tuning_path, *ignored;
+  bool log, profile, print_parameters;
+  size_t memory_bytes;
   int64_t seed;
   double seconds;
   bool help, random, json, compile_only, dot, llvm, assembly;
@@ -40,6 +43,7 @@ enum option_id {
   OPTION_JOBS,
   OPTION_JSON,
   OPTION_LLVM,
+  OPTION_MEMORY,
   OPTION_OUTPUT,
   OPTION_RANDOM,
   OPTION_SECONDS,
@@ -52,6 +56,23 @@ enum option_id {
   OPTION_TUNE,
   OPTION_TUNE_SECONDS,
   OPTION_UNFUSED,
+  // Those of a Futhark server executable.
+  OPTION_CACHE_FILE,
+  OPTION_DEBUGGING,
+  OPTION_DEFAULT_GRID_SIZE,
+  OPTION_DEFAULT_GROUP_SIZE,
+  OPTION_DEFAULT_NUM_GROUPS,
+  OPTION_DEFAULT_REG_TILE_SIZE,
+  OPTION_DEFAULT_THREAD_BLOCK_SIZE,
+  OPTION_DEFAULT_THRESHOLD,
+  OPTION_DEFAULT_TILE_SIZE,
+  OPTION_DEVICE,
+  OPTION_LOG,
+  OPTION_NUM_THREADS,
+  OPTION_PARAM,
+  OPTION_PRINT_PARAMS,
+  OPTION_PROFILE,
+  OPTION_TUNING,
   OPTION_COUNT
 };
 
@@ -64,7 +85,7 @@ struct command {
 };
 
 extern const struct command run_command, bench_command, explain_command, build_command, build_server_command,
-    cache_command;
+    cache_command, futhark_server_command;
 
 // argv[0] is the command's name.
 enum exit_status options_parse(const struct command *command, int argc, char **argv, struct settings *out);

@@ -7,13 +7,14 @@
 #include "cli/terminal.h"
 
 static const struct command *const commands[] = {&run_command,   &bench_command,        &explain_command,
-                                                 &build_command, &build_server_command, &cache_command};
+                                                 &build_command, &build_server_command, &futhark_server_command,
+                                                 &cache_command};
 
 static void print_overview(FILE *stream) {
   fputs("Kiln compiles graphs of tensor operations to fused native code.\n\nUsage: kiln COMMAND [ARGUMENT...]\n\n",
         stream);
   for (size_t i = 0; i < COUNT_OF(commands); i++) {
-    fprintf(stream, "  %-14s%s\n", commands[i]->name, commands[i]->summary);
+    fprintf(stream, "  %-16s%s\n", commands[i]->name, commands[i]->summary);
   }
   fputs(
       "\nA MODEL is an ONNX file, an AKG kernel description or a .kiln module.\n"

@@ -20,6 +20,12 @@ static kiln_status expected(const char *what, const char *text, kiln_error *err)
   return kiln_fail(err, KILN_INVALID_ARGUMENT, "expected %s, got '%s'", what, text);
 }
 
+static kiln_status parse_text(const char *text, void *field, kiln_error *err) {
+  (void)err;
+  *(const char **)field = text;
+  return KILN_OK;
+}
+
 static kiln_status parse_path(const char *text, void *field, kiln_error *err) {
   *(const char **)field = text;
   return *text ? KILN_OK : expected("a path", text, err);
@@ -45,6 +51,20 @@ static kiln_status parse_threads(const char *text, void *field, kiln_error *err)
   return KILN_OK;
 }
 
+static kiln_status parse_threads_or_zero(const char *text, void *field, kiln_error *err) {
+  *(int *)field = 0;
+  return strcmp(text, "0") == 0 ? KILN_OK : parse_threads(text, field, err);
+}
+
+static kiln_status parse_mebibytes(const char *text, void *field, kiln_error *err) {
+  int64_t count;
+  if (parse_natural(text, &count, err) != KILN_OK || count < 1 || count > INT32_MAX) {
+    return expected("a positive number of MiB", text, err);
+  }
+  *(size_t *)field = (size_t)count << 20;
+  return KILN_OK;
+}
+
 static kiln_status parse_seconds(const char *text, void *field, kiln_error *err) {
   char *end;
   double seconds = strtod(text, &end);
@@ -67,6 +87,8 @@ static kiln_status parse_target(const char *text, void *field, kiln_error *err) 
 }
 
 #define FIELD(name) offsetof(struct settings, name)
+// Accepted for the sake of other programs' clients, and left out of the help.
+#define IGNORED(name, letter) {name, letter, "VALUE", parse_text, FIELD(ignored), NULL}
 
 // An option with no argument has no parser, and sets a bool.
 static const struct option_row {
@@ -87,6 +109,8 @@ static const struct option_row {
                      "Compile in N processes (default: one for each CPU)"},
     [OPTION_JSON] = {"json", 0, NULL, NULL, FIELD(json), "Print the results as JSON"},
     [OPTION_LLVM] = {"llvm", 0, NULL, NULL, FIELD(llvm), "Print the LLVM IR"},
+    [OPTION_MEMORY] = {"memory", 0, "MIB", parse_mebibytes, FIELD(memory_bytes),
+                       "Give clients at most this much (default: half the memory)"},
     [OPTION_OUTPUT] = {"output", 'o', "DIR", parse_path, FIELD(output_dir), "Write into DIR, which is created"},
     [OPTION_RANDOM] = {"random", 0, NULL, NULL, FIELD(random), "Make up the inputs that are not given"},
     [OPTION_SECONDS] = {"seconds", 0, "S", parse_seconds, FIELD(seconds), "Run each model this long (default: 0.5)"},
@@ -103,6 +127,24 @@ static const struct option_row {
     [OPTION_TUNE_SECONDS] = {"tune-seconds", 0, "S", parse_seconds, FIELD(compile.tune_seconds),
                              "Tune, for at most S seconds a model (default: 60)"},
     [OPTION_UNFUSED] = {"unfused", 0, NULL, NULL, FIELD(compile.unfused), "Make one kernel for each operation"},
+    [OPTION_DEBUGGING] = {"debugging", 'D', NULL, NULL, FIELD(log), "The same as --log"},
+    [OPTION_LOG] = {"log", 'L', NULL, NULL, FIELD(log), "Log each command on stderr"},
+    [OPTION_NUM_THREADS] = {"num-threads", 0, "N", parse_threads_or_zero, FIELD(context.threads),
+                            "The same as --threads, and 0 is the default"},
+    [OPTION_PARAM] = {"param", 0, "NAME=N", parse_text, FIELD(parameter), "Fail, since Kiln has no tuning parameters"},
+    [OPTION_PRINT_PARAMS] = {"print-params", 0, NULL, NULL, FIELD(print_parameters),
+                             "List the tuning parameters, which are none, and exit"},
+    [OPTION_PROFILE] = {"profile", 'P', NULL, NULL, FIELD(profile), "Time each kernel, for the report command"},
+    [OPTION_TUNING] = {"tuning", 0, "FILE", parse_path, FIELD(tuning_path), "Fail if FILE sets a tuning parameter"},
+    [OPTION_CACHE_FILE] = IGNORED("cache-file", 0),
+    [OPTION_DEVICE] = IGNORED("device", 'd'),
+    [OPTION_DEFAULT_THRESHOLD] = IGNORED("default-threshold", 0),
+    [OPTION_DEFAULT_THREAD_BLOCK_SIZE] = IGNORED("default-thread-block-size", 0),
+    [OPTION_DEFAULT_GRID_SIZE] = IGNORED("default-grid-size", 0),
+    [OPTION_DEFAULT_GROUP_SIZE] = IGNORED("default-group-size", 0),
+    [OPTION_DEFAULT_NUM_GROUPS] = IGNORED("default-num-groups", 0),
+    [OPTION_DEFAULT_TILE_SIZE] = IGNORED("default-tile-size", 0),
+    [OPTION_DEFAULT_REG_TILE_SIZE] = IGNORED("default-reg-tile-size", 0),
 };
 
 // The command's options, then --help, then NULL.
@@ -176,6 +218,7 @@ void options_print_help(const struct command *command) {
   printf("Usage: kiln %s %s\n\n%s\n\nOptions:\n", command->name, command->synopsis, command->description);
   const struct option_row *row;
   for (int i = 0; (row = option_at(command, i)); i++) {
+    if (!row->help) continue;
     printf("  %-3s %-21s%s\n", row->letter ? format_text("-%c,", row->letter) : "",
            format_text("--%s %s", row->name, row->argument ? row->argument : ""), row->help);
   }
