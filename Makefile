@@ -27,7 +27,7 @@ demo: all
 
 python: $(BUILD)/python.configured all
 
-test: packages-test python
+test: packages-test python $(BUILD)/clients/futhark-server-1.0.0
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j 2
 	$(BIN)/pytest -n 2
 
@@ -96,6 +96,10 @@ $(BIN)/pip: | packages-python
 $(VENV)/%.installed: scripts/requirements-%.txt $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
+
+# It speaks the old protocol, and has the same name as the version in requirements-test.txt.
+$(BUILD)/clients/futhark-server-1.0.0: | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ futhark-server==1.0.0
 
 $(VENV)/lint.installed: $(VENV)/test.installed
 
