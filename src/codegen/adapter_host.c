@@ -1,43 +1,19 @@
-// The host that a module sees inside MindSpore: its threads and its malloc.
-#include "codegen/adapter.h"
+// What a module sees inside MindSpore: its threads, its malloc, and IEEE's default mode.
+#include "codegen/adapter_parts.h"
 
-// Waking MindSpore's OpenMP threads costs more than sharing fewer units than this saves.
-enum { LEAST_SHARED_UNITS = 32 };
+// MindSpore runs each kernel between ops that have a thread pool of their own, so its OpenMP threads have to be woken,
+// and to find a core. That pays from about 100 us of work: this many units, or fewer and longer ones of such a step.
+enum { LEAST_SHARED_UNITS = 64, LEAST_SHARED_BYTES = 4 << 20, LEAST_SHARED_FLOPS = 16 << 20 };
 
-enum { X86_DEFAULT_MODE = 0x1f80, X86_STATUS_BITS = 0x3f, MOST_ARGUMENTS = 4 };
+enum { X86_DEFAULT_MODE = 0x1f80, X86_STATUS_BITS = 0x3f };
 
 // What follows the members of struct module_host.
-enum { LAUNCH_WORD = sizeof(struct module_host) / sizeof(int64_t), MALLOC_WORD, FREE_WORD, THREADS_WORD, HOST_WORDS };
+enum { TABLE_WORD = sizeof(struct module_host) / sizeof(int64_t), TASK_COUNT_WORD, HOST_WORDS };
 // What the threads of one launch share.
 enum { TASK_WORD, FRAME_WORD, UNITS_WORD, STATUS_WORD, WORK_WORDS };
-// MindSpore's table.
-enum { TABLE_LAUNCH, TABLE_MALLOC, TABLE_FREE };
+enum callback { CALLBACK_LAUNCH, CALLBACK_MALLOC, CALLBACK_FREE };
 
 #define WORD_OF(member) (offsetof(struct module_host, member) / sizeof(int64_t))
-
-void store_word(const struct ir *ir, LLVMValueRef words, size_t number, LLVMValueRef word) {
-  LLVMBuildStore(ir->builder, word, element_at(ir, KILN_INT64, words, size_constant(ir, (int64_t)number)));
-}
-
-LLVMValueRef call_pointer(const struct ir *ir, LLVMValueRef function, LLVMTypeRef result, LLVMValueRef *args,
-                          unsigned count) {
-  LLVMTypeRef types[MOST_ARGUMENTS];
-  for (unsigned i = 0; i < count; i++) types[i] = LLVMTypeOf(args[i]);
-  return LLVMBuildCall2(ir->builder, LLVMFunctionType(result, types, count, false), function, args, count, "");
-}
-
-// A weak reference needs no library at the link.
-LLVMValueRef c_function(const struct ir *ir, const char *name) {
-  LLVMValueRef function = LLVMGetNamedFunction(ir->module, name);
-  if (!function) function = LLVMAddFunction(ir->module, name, LLVMFunctionType(pointer_type(ir), NULL, 0, false));
-  LLVMSetLinkage(function, LLVMExternalWeakLinkage);
-  return function;
-}
-
-void end_if(const struct ir *ir, struct branch *branch) {
-  branch_else(ir, branch);
-  branch_close(ir, branch, NULL, NULL);
-}
 
 static LLVMValueRef default_mode(const struct ir *ir) {
   return ir->target->architecture == ARCH_X86_64 ? ir_int(ir, KILN_INT32, X86_DEFAULT_MODE) : size_constant(ir, 0);
@@ -48,7 +24,9 @@ static void set_mode_unless_default(const struct ir *ir, LLVMValueRef callers, L
   bool is_x86 = ir->target->architecture == ARCH_X86_64;
   LLVMValueRef controls =
       is_x86 ? LLVMBuildAnd(ir->builder, callers, ir_int(ir, KILN_INT32, ~X86_STATUS_BITS), "") : callers;
+  LLVMBasicBlockRef test = LLVMGetInsertBlock(ir->builder);
   struct branch unusual = branch_open(ir, LLVMBuildICmp(ir->builder, LLVMIntNE, controls, default_mode(ir), ""));
+  mark_rare(ir, test);
   if (is_x86) {
     LLVMValueRef slot = stack_bytes(ir, sizeof(int32_t));
     LLVMBuildStore(ir->builder, mode, slot);
@@ -59,7 +37,8 @@ static void set_mode_unless_default(const struct ir *ir, LLVMValueRef callers, L
   end_if(ir, &unusual);
 }
 
-LLVMValueRef enter_float_mode(const struct ir *ir) {
+// Calls a module's entry or one of its tasks, as runtime/float_mode.h would have it.
+static LLVMValueRef call_in_default_mode(const struct ir *ir, LLVMValueRef function, LLVMValueRef args[3]) {
   LLVMValueRef callers;
   if (ir->target->architecture == ARCH_X86_64) {
     LLVMValueRef slot = stack_bytes(ir, sizeof(int32_t));
@@ -69,16 +48,28 @@ LLVMValueRef enter_float_mode(const struct ir *ir) {
     callers = ir_intrinsic(ir, "llvm.aarch64.get.fpcr", NULL, 0, NULL, 0);
   }
   set_mode_unless_default(ir, callers, default_mode(ir));
-  return callers;
+  LLVMValueRef status = call_pointer(ir, function, ir_type(ir, KILN_INT32), args, 3);
+  set_mode_unless_default(ir, callers, callers);
+  return status;
 }
 
-void leave_float_mode(const struct ir *ir, LLVMValueRef callers) { set_mode_unless_default(ir, callers, callers); }
+LLVMValueRef run_module(const struct call *c, LLVMValueRef buffers, LLVMValueRef symbols) {
+  const struct ir *ir = c->ir;
+  LLVMTypeRef parameters[] = {pointer_type(ir), pointer_type(ir), pointer_type(ir)};
+  LLVMTypeRef type = LLVMFunctionType(ir_type(ir, KILN_INT32), parameters, COUNT_OF(parameters), false);
+  LLVMValueRef entry = LLVMGetNamedFunction(ir->module, MODULE_ENTRY_SYMBOL);
+  if (!entry) entry = LLVMAddFunction(ir->module, MODULE_ENTRY_SYMBOL, type);
+  LLVMSetVisibility(entry, LLVMHiddenVisibility);
+  store_word(ir, buffers, c->port_count, c->weights);
+  return call_in_default_mode(ir, entry, (LLVMValueRef[]){buffers, symbols, c->host});
+}
 
-static LLVMValueRef start_helper(const struct ir *ir, const char *name, LLVMTypeRef result, LLVMTypeRef *parameters,
-                                 unsigned count) {
-  LLVMValueRef function = start_function(ir, name, LLVMFunctionType(result, parameters, count, false));
-  LLVMSetLinkage(function, LLVMInternalLinkage);
-  return function;
+// For a function whose first parameter is the host. Only the standard table has more than the launcher.
+static LLVMValueRef callback(const struct call *c, LLVMValueRef function, enum callback which) {
+  const struct ir *ir = c->ir;
+  if (which != CALLBACK_LAUNCH && c->adapter->abi != ADAPTER_AKG)
+    return c_function(ir, which == CALLBACK_MALLOC ? "malloc" : "free");
+  return load_word(ir, pointer_type(ir), load_word(ir, pointer_type(ir), LLVMGetParam(function, 0), TABLE_WORD), which);
 }
 
 // The word before an aligned block holds what malloc() gave.
@@ -86,12 +77,12 @@ static LLVMValueRef origin_slot(const struct ir *ir, LLVMValueRef block) {
   return element_at(ir, KILN_INT64, block, size_constant(ir, -1));
 }
 
-static LLVMValueRef emit_allocate(const struct ir *ir) {
+static LLVMValueRef emit_allocate(const struct call *c) {
+  const struct ir *ir = c->ir;
   LLVMTypeRef pointer = pointer_type(ir), word = ir_type(ir, KILN_INT64);
   LLVMValueRef function = start_helper(ir, "kiln_allocate", pointer, (LLVMTypeRef[]){pointer, word}, 2);
   LLVMValueRef size = size_plus(ir, LLVMGetParam(function, 1), MODULE_ALIGNMENT);
-  LLVMValueRef origin =
-      call_pointer(ir, load_word(ir, pointer, LLVMGetParam(function, 0), MALLOC_WORD), pointer, &size, 1);
+  LLVMValueRef origin = call_pointer(ir, callback(c, function, CALLBACK_MALLOC), pointer, &size, 1);
   struct branch got = branch_open(ir, LLVMBuildIsNotNull(ir->builder, origin, ""));
   LLVMValueRef past = LLVMBuildAnd(ir->builder, LLVMBuildPtrToInt(ir->builder, origin, word, ""),
                                    size_constant(ir, MODULE_ALIGNMENT - 1), "");
@@ -104,11 +95,12 @@ static LLVMValueRef emit_allocate(const struct ir *ir) {
   return function;
 }
 
-static LLVMValueRef emit_release(const struct ir *ir) {
+static LLVMValueRef emit_release(const struct call *c) {
+  const struct ir *ir = c->ir;
   LLVMTypeRef pointer = pointer_type(ir), nothing = LLVMVoidTypeInContext(ir->context);
   LLVMValueRef function = start_helper(ir, "kiln_release", nothing, (LLVMTypeRef[]){pointer, pointer}, 2);
   LLVMValueRef origin = load_word(ir, pointer, origin_slot(ir, LLVMGetParam(function, 1)), 0);
-  call_pointer(ir, load_word(ir, pointer, LLVMGetParam(function, 0), FREE_WORD), nothing, &origin, 1);
+  call_pointer(ir, callback(c, function, CALLBACK_FREE), nothing, &origin, 1);
   LLVMBuildRetVoid(ir->builder);
   return function;
 }
@@ -123,10 +115,8 @@ static LLVMValueRef emit_share(const struct ir *ir) {
   LLVMValueRef begin = LLVMBuildUDiv(ir->builder, size_mul(ir, units, id), count, "");
   LLVMValueRef end = LLVMBuildUDiv(ir->builder, size_mul(ir, units, size_plus(ir, id, 1)), count, "");
   return_if(ir, LLVMBuildICmp(ir->builder, LLVMIntEQ, begin, end, ""), MODULE_OK);
-  LLVMValueRef mode = enter_float_mode(ir);
-  LLVMValueRef status = call_pointer(ir, load_word(ir, pointer, work, TASK_WORD), integer,
-                                     (LLVMValueRef[]){load_word(ir, pointer, work, FRAME_WORD), begin, end}, 3);
-  leave_float_mode(ir, mode);
+  LLVMValueRef status = call_in_default_mode(ir, load_word(ir, pointer, work, TASK_WORD),
+                                             (LLVMValueRef[]){load_word(ir, pointer, work, FRAME_WORD), begin, end});
   return_if(ir, LLVMBuildIsNull(ir->builder, status, ""), MODULE_OK);
   LLVMValueRef slot = element_at(ir, KILN_INT64, work, size_constant(ir, STATUS_WORD));
   LLVMSetOrdering(LLVMBuildStore(ir->builder, status, slot), LLVMAtomicOrderingMonotonic);
@@ -134,59 +124,61 @@ static LLVMValueRef emit_share(const struct ir *ir) {
   return function;
 }
 
-static vec share_units(const struct ir *ir, enum adapter_abi abi, LLVMValueRef launch, LLVMValueRef share) {
+static LLVMValueRef share_units(const struct call *c, LLVMValueRef launch, LLVMValueRef share) {
+  const struct ir *ir = c->ir;
   LLVMTypeRef integer = ir_type(ir, KILN_INT32);
-  LLVMValueRef host = LLVMGetParam(launch, 0), work = stack_bytes(ir, WORK_WORDS * sizeof(int64_t));
+  LLVMValueRef work = stack_bytes(ir, WORK_WORDS * sizeof(int64_t)), launcher = callback(c, launch, CALLBACK_LAUNCH);
   for (unsigned word = TASK_WORD; word <= UNITS_WORD; word++)
     store_word(ir, work, word, LLVMGetParam(launch, 1 + word));
   store_word(ir, work, STATUS_WORD, ir_int(ir, KILN_INT32, MODULE_OK));
-  LLVMValueRef threads = load_word(ir, integer, host, THREADS_WORD);
-  LLVMValueRef args[] = {share, work, abi == ADAPTER_AKG ? threads : work, threads};
-  call_pointer(ir, load_word(ir, pointer_type(ir), host, LAUNCH_WORD), integer, args, abi == ADAPTER_AKG ? 3 : 4);
-  return vec_of(load_word(ir, integer, work, STATUS_WORD));
-}
-
-static vec run_alone(const struct ir *ir, LLVMValueRef launch) {
-  LLVMValueRef args[] = {LLVMGetParam(launch, 2), size_constant(ir, 0), LLVMGetParam(launch, 3)};
-  return vec_of(call_pointer(ir, LLVMGetParam(launch, 1), ir_type(ir, KILN_INT32), args, COUNT_OF(args)));
-}
-
-static LLVMValueRef emit_launch(const struct ir *ir, enum adapter_abi abi) {
-  LLVMValueRef share = abi == ADAPTER_V2_DYNAMIC ? NULL : emit_share(ir);
-  LLVMTypeRef pointer = pointer_type(ir);
-  LLVMValueRef function = start_helper(ir, "kiln_launch", ir_type(ir, KILN_INT32),
-                                       (LLVMTypeRef[]){pointer, pointer, pointer, ir_type(ir, KILN_INT64)}, 4);
-  if (share) {
-    struct branch large = branch_open(ir, LLVMBuildICmp(ir->builder, LLVMIntSGE, LLVMGetParam(function, 3),
-                                                        size_constant(ir, LEAST_SHARED_UNITS), ""));
-    vec shared = share_units(ir, abi, function, share);
-    branch_else(ir, &large);
-    vec status = run_alone(ir, function);
-    branch_close(ir, &large, &shared, &status);
-    LLVMBuildRet(ir->builder, status.parts[0]);
+  if (c->adapter->abi == ADAPTER_AKG) {
+    call_pointer(ir, launcher, integer, (LLVMValueRef[]){share, work, ir_int(ir, KILN_INT32, 0)}, 3);
   } else {
-    LLVMBuildRet(ir->builder, run_alone(ir, function).parts[0]);
+    LLVMValueRef count = load_word(ir, pointer_type(ir), LLVMGetParam(launch, 0), TASK_COUNT_WORD);
+    call_pointer(ir, launcher, integer, (LLVMValueRef[]){share, work, work, load_word(ir, integer, count, 0)}, 4);
   }
+  return load_word(ir, integer, work, STATUS_WORD);
+}
+
+// For static shapes.
+static int64_t least_shared_units(const struct manifest *m) {
+  for (const struct step_summary *step = m->steps; step != m->steps + m->step_count; step++) {
+    if (step->bytes.constant >= LEAST_SHARED_BYTES || step->flops.constant >= LEAST_SHARED_FLOPS) return 2;
+  }
+  return LEAST_SHARED_UNITS;
+}
+
+static LLVMValueRef emit_launch(const struct call *c) {
+  const struct ir *ir = c->ir;
+  LLVMValueRef share = c->adapter->abi == ADAPTER_V2_DYNAMIC ? NULL : emit_share(ir);
+  LLVMTypeRef pointer = pointer_type(ir), integer = ir_type(ir, KILN_INT32);
+  LLVMValueRef function =
+      start_helper(ir, "kiln_launch", integer, (LLVMTypeRef[]){pointer, pointer, pointer, ir_type(ir, KILN_INT64)}, 4);
+  LLVMValueRef units = LLVMGetParam(function, 3);
+  if (share) {
+    LLVMValueRef least = size_constant(ir, least_shared_units(c->manifest));
+    struct branch large = branch_open(ir, LLVMBuildICmp(ir->builder, LLVMIntSGE, units, least, ""));
+    LLVMBuildRet(ir->builder, share_units(c, function, share));
+    LLVMDeleteBasicBlock(large.join);
+    LLVMPositionBuilderAtEnd(ir->builder, large.otherwise);
+  }
+  LLVMValueRef args[] = {LLVMGetParam(function, 2), size_constant(ir, 0), units};
+  LLVMBuildRet(ir->builder, call_pointer(ir, LLVMGetParam(function, 1), integer, args, COUNT_OF(args)));
   return function;
 }
 
-LLVMValueRef adapter_host(const struct ir *ir, enum adapter_abi abi, LLVMValueRef table, LLVMValueRef task_count) {
+LLVMValueRef adapter_host(const struct call *c, LLVMValueRef table, LLVMValueRef task_count) {
+  const struct ir *ir = c->ir;
   LLVMBasicBlockRef here = LLVMGetInsertBlock(ir->builder);
-  LLVMValueRef launch = emit_launch(ir, abi), allocate = emit_allocate(ir), release = emit_release(ir);
+  LLVMValueRef launch = emit_launch(c), allocate = emit_allocate(c), release = emit_release(c);
   LLVMPositionBuilderAtEnd(ir->builder, here);
-  LLVMTypeRef pointer = pointer_type(ir);
   LLVMValueRef host = stack_bytes(ir, HOST_WORDS * sizeof(int64_t));
   store_word(ir, host, WORD_OF(version), size_constant(ir, MODULE_HOST_VERSION));
   store_word(ir, host, WORD_OF(launch), launch);
   store_word(ir, host, WORD_OF(allocate), allocate);
   store_word(ir, host, WORD_OF(release), release);
-  store_word(ir, host, WORD_OF(mark), LLVMConstNull(pointer));
-  if (table) store_word(ir, host, LAUNCH_WORD, load_word(ir, pointer, table, TABLE_LAUNCH));
-  bool has_malloc = abi == ADAPTER_AKG;
-  store_word(ir, host, MALLOC_WORD,
-             has_malloc ? load_word(ir, pointer, table, TABLE_MALLOC) : c_function(ir, "malloc"));
-  store_word(ir, host, FREE_WORD, has_malloc ? load_word(ir, pointer, table, TABLE_FREE) : c_function(ir, "free"));
-  store_word(ir, host, THREADS_WORD,
-             task_count ? load_word(ir, ir_type(ir, KILN_INT32), task_count, 0) : ir_int(ir, KILN_INT32, 0));
+  store_word(ir, host, WORD_OF(mark), LLVMConstNull(pointer_type(ir)));
+  if (table) store_word(ir, host, TABLE_WORD, table);
+  if (task_count) store_word(ir, host, TASK_COUNT_WORD, task_count);
   return host;
 }
