@@ -14,6 +14,7 @@ import numpy as np
 from cli_support import KILN
 
 FOLDER = Path("akg_kernel_meta")
+V2_SCRIPT = "kernel_build_server_akg_v2.py"
 PATIENCE = 120  # Seconds, after which a silent server fails the test.
 LIBC = ctypes.CDLL(None)
 LIBC.malloc.restype, LIBC.malloc.argtypes, LIBC.free.argtypes = c_void_p, [c_size_t], [c_void_p]
@@ -26,10 +27,10 @@ def line_of(request):
 class Server:
     """A running `kiln build-server`. Once it has been closed, `log` has the lines of its stderr."""
 
-    def __init__(self, *stock, **environment):
+    def __init__(self, *script_and_python, **environment):
         (their_in, self.requests), (self.replies, their_out) = os.pipe(), os.pipe()
         self.stderr = os.fdopen(os.memfd_create("stderr"), "w+")
-        command = [KILN, "build-server", str(their_in), str(their_out), "--", *stock]
+        command = [KILN, "build-server", str(their_in), str(their_out), *script_and_python]
         self.process = subprocess.Popen(
             command, pass_fds=[their_in, their_out], stderr=self.stderr, env=os.environ | environment
         )
@@ -168,21 +169,21 @@ def misaligned(x):
 # ---- TBE's descriptions ----
 
 
-def tbe_tensor(name, x):
+def tbe_tensor(name, x, layout):
     dtype = "int8" if x.dtype == bool else x.dtype.name
     shape = list(x.shape) or [1]
-    return {"name": name, "dtype": dtype, "format": "NCHW", "shape": shape, "ori_shape": shape, "valid": True}
+    return {"name": name, "dtype": dtype, "format": layout, "shape": shape, "ori_shape": shape, "valid": True}
 
 
-def tbe_single(op, inputs, output, name=None, **attributes):
+def tbe_single(op, inputs, output, name=None, layout="NCHW", **attributes):
     """`inputs` and `output` are arrays like the tensors. None is an absent input, and a list a group."""
     groups = [x if isinstance(x, list) else [x] for x in inputs]
     absent = {"name": "bias", "valid": False}
     info = {
         "name": op,
         "kernel_name": name or f"{op}_4242_0",
-        "inputs": [[absent if x is None else tbe_tensor("x", x) for x in group] for group in groups],
-        "outputs": [[tbe_tensor("y", output)]],
+        "inputs": [[absent if x is None else tbe_tensor("x", x, layout) for x in group] for group in groups],
+        "outputs": [[tbe_tensor("y", output, layout)]],
         "attrs": [{"name": key, "valid": True, "value": value} for key, value in attributes.items()] or None,
     }
     return {"platform": "TBE", "SocInfo": {"socVersion": "Ascend910"}, "impl_path": "", "op_info": info}

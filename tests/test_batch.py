@@ -51,6 +51,20 @@ def test_a_good_batch_gives_its_names():
     assert kiln.compile_parallel([]) == []
 
 
+def test_a_description_may_be_as_an_editor_saved_it():
+    text = json.dumps(scaling("a"), indent=2).replace("\n", "\r\n")
+    assert kiln.compile_parallel([text.encode("utf-8-sig")]) == ["a"]
+    with pytest.raises(kiln.BatchError, match="UTF-16"):
+        kiln.compile_parallel([text.encode("utf-16")])
+
+
+def test_the_platform_decides_the_convention():
+    kiln.compile_parallel([line_of(scaling("a", platform="AKG_V2"))])
+    y = np.zeros_like(X)
+    Loaded("a", "kernel_meta", "static")(X, out=[y])
+    assert np.array_equal(y, 2 * X)
+
+
 def test_one_name_cannot_stand_for_two_kernels():
     assert "same name" in str(failures([scaling("a", 2.0), scaling("a", 3.0)], 1).failures[1])
     assert np.array_equal(result_of("a"), 2 * X)
@@ -117,3 +131,15 @@ def test_the_hook_replaces_the_akg_servers_and_nothing_else():
     command = [sys.executable, "-m", "kiln.mindspore", "train.py", "--help"]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=True)
     assert done.stdout == "['--help'] ['--dump_as_text', '--opt_level=2'] True\n[~]ACK\n[~]ACK\nstock\n"
+
+
+@pytest.mark.parametrize("options", ["-u -m kiln.mindspore", "-um kiln.mindspore", "-u -mkiln.mindspore"])
+@pytest.mark.parametrize("policy", [None, "active"])
+def test_the_hook_keeps_the_interpreters_options_and_the_users_wait_policy(options, policy, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(BUILD_DIR / "python"))
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    if policy:
+        monkeypatch.setenv("OMP_WAIT_POLICY", policy)
+    Path("train.py").write_text("import os, sys; print(*sys.orig_argv[1:], os.environ['OMP_WAIT_POLICY'])")
+    printed = subprocess.check_output([sys.executable, *options.split(), "train.py", "-m"], text=True)
+    assert printed == f"-u train.py -m {policy or 'passive'}\n"

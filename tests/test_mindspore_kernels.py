@@ -14,15 +14,15 @@ from akg_builder import Kernel, const, with_sizes
 from akg_check import check_thoroughly
 from cli_support import in_tmp_path  # noqa: F401
 from kiln_ctypes import ROOT
-from mindspore_client import FOLDER, Loaded, Server, metadata, misaligned
+from mindspore_client import FOLDER, V2_SCRIPT, Loaded, Server, metadata, misaligned
 
 RNG = np.random.default_rng(0)
 STATIC_ABIS = pytest.mark.parametrize("abi", ["akg", "static"])
 
 
 def load(kernel, abi="akg", **options):
-    with Server() as server:
-        server.build(kernel | {"platform": "AKG" if abi == "akg" else "AKG_V2"})
+    with Server(*[V2_SCRIPT] * (abi != "akg")) as server:
+        server.build(kernel)
     assert server.log == []
     return Loaded(kernel["op"], abi=abi, **options)
 
@@ -63,6 +63,14 @@ def test_small_work_stays_on_the_calling_thread():
     assert (loaded.launches, loaded.allocations) == (0, 0)
 
 
+def test_a_large_kernel_is_shared_however_few_its_units():
+    k = Kernel()
+    kernel = k.description(k.op("MatMul", k.input([256, 512]), k.input([512, 256]), shape=[256, 256]))
+    loaded = load(kernel)
+    check_thoroughly(loaded, kernel, 0)
+    assert loaded.launches > 0
+
+
 @STATIC_ABIS
 def test_scratch_memory(abi):
     loaded = load(centring(40, 30000), abi)
@@ -78,6 +86,27 @@ def test_an_output_may_lie_over_an_input(abi, shift):
     expected = x.T.copy()
     load(transposing(100), abi)(x, out=[y])
     assert np.array_equal(y, expected)
+
+
+@pytest.mark.parametrize("shift", [-81, -80, -79, 0, 39, 40, 41])
+def test_only_buffers_that_overlap_are_copied(shift):
+    k = Kernel()
+    loaded = load(k.description(k.op("Tile", k.input([40]), shape=[80], multiples=[2])))
+    room = normal(300)
+    x, y = room[100:140], room[100 + shift :][:80]
+    expected = np.tile(x, 2)
+    loaded(x, out=[y])
+    assert np.array_equal(y, expected)
+    assert loaded.allocations == (-80 < shift < 40)
+
+
+def test_overlaps_are_found_among_many_ports():
+    k = Kernel()
+    loaded = load(k.description(*(k.op("Neg", k.input([50])) for _ in range(20))))
+    x = normal(20, 50)
+    expected = -x[::-1]
+    loaded(*x, out=list(x[::-1]))
+    assert np.array_equal(x, expected)
 
 
 def test_a_variable_may_be_another_input_and_an_output_too():
@@ -204,4 +233,4 @@ def test_the_corpus_builds_and_a_sample_is_right(pytestconfig):
     assert all(metadata(kernel["op"]) for kernel in kernels)
     small = [kernel for kernel in kernels if corpus.element_count(kernel) < corpus.SMALL]
     for kernel in random.Random(2).sample(small, 200 if is_whole else 20):
-        check_thoroughly(Loaded(kernel["op"], abi="akg" if kernel["platform"] == "AKG" else "static"), kernel, 0, 1)
+        check_thoroughly(Loaded(kernel["op"]), kernel, 0, 1)

@@ -11,7 +11,7 @@ from akg_builder import Kernel, const
 from akg_check import check_thoroughly
 from cli_support import in_tmp_path, refusal  # noqa: F401
 from kiln_ctypes import BUILD_DIR
-from mindspore_client import FOLDER, Loaded, Server, line_of, metadata
+from mindspore_client import FOLDER, V2_SCRIPT, Loaded, Server, line_of, metadata
 from targets import runs_here
 from test_workers import is_running, wait_until
 
@@ -148,7 +148,6 @@ def dynamic():
         (scaling(process="aicore"), "'aicore'"),
         (scaling(process="cuda"), "'cuda'"),
         (scaling(target_info={"arch": "arm"}), "32-bit"),
-        (scaling("free", platform="AKG_V2"), "a function that it calls"),
         (unknown_op("odd"), "declined odd: unsupported op: 'Mystery'"),
         (unknown_op("own", "Custom"), "'Custom'"),
         (dynamic(), "dynamic shapes"),
@@ -161,6 +160,20 @@ def test_a_kernel_is_declined_with_one_line_and_no_file(kernel, cause):
     assert files() == [f"{FOLDER}/good.json", f"{FOLDER}/good.so"]
     assert (server.status, len(server.log)) == (0, 1)
     assert cause in server.log[0]
+
+
+@pytest.mark.parametrize(("operands", "abi"), [([], "akg"), ([f"remote/{V2_SCRIPT}"], "static")])
+@pytest.mark.parametrize("platform", ["AKG", "AKG_V2"])
+def test_the_script_decides_the_convention(operands, abi, platform):
+    with Server(*operands) as server:
+        server.build(scaling("a", platform=platform))
+    check_thoroughly(Loaded("a", abi=abi), scaling("a"), 0)
+
+
+def test_a_kernel_cannot_take_the_name_of_a_function_that_it_calls():
+    with Server(V2_SCRIPT) as server:
+        server.build(scaling("free"))
+    assert "a function that it calls" in server.log[0]
 
 
 def test_a_link_in_the_folder_is_replaced_and_not_followed():
@@ -244,7 +257,7 @@ os.write(int(sys.argv[2]), b"[~]ACK\\n[~]True\\n")
 
 def test_only_kernels_with_no_fallback_go_to_the_stock_server():
     custom, sparse = unknown_op("own", "Custom"), unknown_op("sparse", "CSRMul")
-    with Server(sys.executable, "-c", RECORDER) as server:
+    with Server(script(RECORDER), sys.executable) as server:
         server.build(custom, scaling("a"), unknown_op("odd"), sparse, workers=2, compile_cache="./")
     start = ["AKG/START", 2, 300, "default", "AKG/ATTR", {"compile_cache": "./"}]
     assert Path("heard").read_text().splitlines() == list(
@@ -254,15 +267,15 @@ def test_only_kernels_with_no_fallback_go_to_the_stock_server():
 
 
 def test_a_batch_for_ascend_goes_whole_to_the_stock_server():
-    with Server(sys.executable, "-c", RECORDER) as server:
+    with Server(script(RECORDER), sys.executable) as server:
         server.build(scaling("a", process="aicore"), platform="ASCEND")
     assert json.loads(Path("heard").read_text().splitlines()[-2])["op"] == "a"
-    assert (server.log, files()) == ([], ["heard"])
+    assert (server.log, files()) == ([], ["heard", "stand-in"])
 
 
 @pytest.mark.parametrize(("command", "cause"), [("exit 1", "failed"), ("sleep 1000", "missed the deadline")])
 def test_a_stock_server_that_fails_or_hangs_is_named(command, cause):
-    with Server(script(command)) as server:
+    with Server(script(command), "sh") as server:
         server.build(unknown_op("own", "Custom"), seconds=0.2 if "sleep" in command else 300)
     assert cause in server.log[0]
 
@@ -270,4 +283,5 @@ def test_a_stock_server_that_fails_or_hangs_is_named(command, cause):
 def test_wrong_usage():
     assert "missing FD_OUT" in refusal("build-server", "0", status=2)
     assert "number of a descriptor" in refusal("build-server", "in", "out", status=2)
+    assert "unexpected argument 'more'" in refusal("build-server", "0", "1", "a.py", "python", "more", status=2)
     assert "cannot use descriptor 77" in refusal("build-server", "77", "78")

@@ -36,7 +36,7 @@ CASES = [
     ("gather_v2_d", [X, ROWS], X[:, ROWS], {"axis": 1}),
     ("one_hot_d", [ROWS, ON, OFF], np.eye(4, dtype=np.float32)[ROWS], {"depth": 4, "axis": -1}),
     ("mat_mul", [X, W, None], X @ W.T, {"transpose_x1": False, "transpose_x2": True}),
-    ("conv2d", [IMAGE, FILTER, None], CONVOLVED, {"strides": [1, 2, 3, 1], "pads": [1, 2, 3, 0], "dilations": [1] * 4}),
+    ("conv2d", [IMAGE, FILTER, None], CONVOLVED, {"layout": "NHWC", "strides": [1, 2, 3, 1], "pads": [1, 2, 3, 0]}),
 ]
 
 
@@ -84,6 +84,30 @@ def test_a_fused_kernel():
         assert server.query("TBE/START", description) == "1"
         assert server.wait() == ("1", "Success", "")
     run("te_fusion_1", [X, W, X], product, np.tanh(product).sum(1, keepdims=True) * X)
+
+
+def test_a_cast_to_bool_is_not_one_to_int8():
+    x = np.array([0, 0.5, 2, -3, 256], np.float32)
+    given, truth, back = fused_tensor("x", x), fused_tensor("t", x.astype(np.int8)), fused_tensor("y", x)
+    ops = [
+        {"type": "Data", "output_desc": [given]},
+        {"func_name": "cast", "input_desc": [given], "output_desc": [truth], "attr_desc": [12]},
+        {"func_name": "cast", "input_desc": [truth], "output_desc": [back], "attr_desc": [0]},
+    ]
+    with Server() as server:
+        server.query("TBE/START", tbe_single("cast", [x], x != 0, name="single", dst_type=12))
+        server.query("TBE/START", {"fusion_op": {"fusion_op_name": "fused", "op_list": ops}})
+        assert [server.wait()[1] for _ in range(2)] == ["Success"] * 2
+    run("single", [x], (x != 0).astype(np.int8))
+    run("fused", [x], (x != 0).astype(np.float32))
+
+
+def test_an_nchw_convolution_is_refused_even_if_its_shapes_would_fit():
+    image, weights = np.zeros((1, 3, 3, 3), np.float32), np.zeros((3, 3, 3, 3), np.float32)
+    with Server() as server:
+        for layout, answer in [("NHWC", "True"), ("NCHW", "False")]:
+            description = tbe_single("conv2d", [image, weights], image, layout=layout, pads=[1] * 4)
+            assert server.query("SUPPORT", description) == answer
 
 
 def test_failures_and_reset():

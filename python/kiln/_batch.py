@@ -29,8 +29,8 @@ def compile_parallel(
     Raises:
         BatchError: Some kernels failed. The files of the others have been written.
     """
-    texts = [] if isinstance(jsons, str | bytes) else [x.encode() if isinstance(x, str) else x for x in jsons]
-    if isinstance(jsons, str | bytes) or not all(isinstance(text, bytes) for text in texts):
+    texts = [x.encode() if isinstance(x, str) else x for x in jsons]
+    if isinstance(jsons, str) or not all(isinstance(text, bytes) for text in texts):
         raise Error("jsons must be a list with the text of each description")
     if processes is not None and operator.index(processes) < 1:
         raise Error(f"processes must be 1 or more, got {processes}")

@@ -41,11 +41,15 @@ void import_parsed_description(kiln_graph *g, const json_t *description) {
   (tbe_describes(description) ? tbe_import : akg_import)(g, description);
 }
 
-static kiln_status import_description(struct span text, kiln_graph *g, kiln_error *err) {
+kiln_status import_parse_description(struct span text, json_t **out, kiln_error *err) {
   skip_prefix(&text, "\xef\xbb\xbf");
   TRY(check_is_json_object(text, err));
+  return parse_json(text, out, err);
+}
+
+static kiln_status import_description(struct span text, kiln_graph *g, kiln_error *err) {
   json_t *description;
-  TRY(parse_json(text, &description, err));
+  TRY(import_parse_description(text, &description, err));
   import_parsed_description(g, description);
   json_decref(description);
   return kiln_graph_status(g, err);

@@ -71,8 +71,10 @@ kiln_status import_model(const struct model *model, const struct specialisation 
                          kiln_error *err);
 void imported_free(struct imported *imported); // Set `graph` to NULL first to keep it.
 
-// Builds an AKG or TBE description in `g`, an empty graph, which keeps any error.
+// Parses the text of an AKG or TBE description. The caller ends *out with json_decref().
 struct json_t;
+kiln_status import_parse_description(struct span text, struct json_t **out, kiln_error *err);
+// Builds it in `g`, an empty graph, which keeps any error.
 void import_parsed_description(kiln_graph *g, const struct json_t *description);
 
 // The most bytes that a model which starts with `head` may have.

@@ -79,3 +79,12 @@ kiln_status parse_json(struct span text, json_t **out, kiln_error *err) {
   writer_free(&quoted);
   return status;
 }
+
+const char *json_text_at(const json_t *object, const char *key) {
+  return json_string_value(json_object_get(object, key));
+}
+
+bool json_says(const json_t *object, const char *key, const char *text) {
+  const char *found = json_text_at(object, key);
+  return found && strcmp(found, text) == 0;
+}

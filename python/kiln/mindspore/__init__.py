@@ -18,10 +18,13 @@ def _default_flags() -> list[str]:
 
 
 def enable() -> None:
-    """Turns fusion on, with Kiln as the build server. Call it before MindSpore compiles its first graph.
+    """Turns fusion on, with Kiln as the build server. Call it before importing MindSpore.
 
     It works through the environment, so child processes inherit it. Flags that MS_DEV_GRAPH_KERNEL_FLAGS has stay.
+    Until the first graph is compiled it still takes effect, but OpenMP has by then chosen how its threads wait.
     """
+    # After each kernel that uses them, OpenMP's threads would spin for milliseconds on cores that the next ops need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     given = os.environ.get(_FLAGS, "").split()
     names = {flag.partition("=")[0] for flag in given}
     os.environ[_FLAGS] = " ".join(given + [flag for flag in _default_flags() if flag.partition("=")[0] not in names])

@@ -5,6 +5,15 @@ import sys
 
 from kiln.mindspore import enable
 
+
+def interpreter_options() -> list[str]:
+    """What came before -m, such as -u. It may share its dash with them."""
+    options = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
+    *separate, joined = options[:-1] if options[-1] == __package__ else options
+    joined = joined.partition("m")[0]
+    return separate if joined == "-" else [*separate, joined]
+
+
 if __name__ == "__main__":
     asks_for_help = sys.argv[1:2] in (["-h"], ["--help"])
     if asks_for_help or len(sys.argv) < 2:
@@ -12,4 +21,4 @@ if __name__ == "__main__":
         print(usage, file=sys.stdout if asks_for_help else sys.stderr)
         sys.exit(0 if asks_for_help else 2)
     enable()
-    os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
+    os.execv(sys.executable, [sys.executable, *interpreter_options(), *sys.argv[1:]])

@@ -2,11 +2,7 @@
 #include <string.h>
 
 #include "import/akg/op.h"
-
-static bool has_text(const json_t *object, const char *key, const char *text) {
-  const char *found = json_string_value(json_object_get(object, key));
-  return found && strcmp(found, text) == 0;
-}
+#include "import/json.h"
 
 // A sum that was kept wide is rounded to any declared type of its kind.
 static void allow_rounding(struct akg_op *op) {
@@ -83,7 +79,7 @@ static node *multiply_tiles(struct akg_op *op, bool transpose_a, bool transpose_
 static node *multiply(struct akg_op *op) {
   bool transpose_a = akg_flag(op, "transpose_a"), transpose_b = akg_flag(op, "transpose_b");
   bool tiled = is_fractal(op, 0) || is_fractal(op, 1) || op->result.fractal;
-  if (akg_flag(op, "pack_b") && has_text(op->reader->kernel, "process", "cpu")) {
+  if (akg_flag(op, "pack_b") && json_says(op->reader->kernel, "process", "cpu")) {
     if (tiled) return akg_unsupported(op->g, "'pack_b' is not supported with FRACTAL_NZ");
     return multiply_packed(op, transpose_a, transpose_b);
   }

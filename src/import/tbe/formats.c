@@ -1,6 +1,7 @@
 // What an op supports is found by reading it, so the answers cannot drift from the op table.
 #include <string.h>
 
+#include "import/json.h"
 #include "import/tbe/tbe.h"
 
 // Bool is spelled int8.
@@ -31,7 +32,7 @@ kiln_status tbe_check(const json_t *description, kiln_error *err) {
 }
 
 static const char *text_of_first(const json_t *group, const char *key, const char *fallback) {
-  const char *text = json_string_value(json_object_get(json_array_get(group, 0), key));
+  const char *text = json_text_at(json_array_get(group, 0), key);
   return text ? text : fallback;
 }
 
@@ -84,7 +85,7 @@ static kiln_status survey(struct survey *s, const char *op, json_t *out, kiln_er
 
 kiln_status tbe_list_formats(const json_t *description, json_t **out, kiln_error *err) {
   *out = NULL;
-  const char *name = json_string_value(json_object_get(json_object_get(description, "op_info"), "name"));
+  const char *name = json_text_at(json_object_get(description, "op_info"), "name");
   if (!name) return kiln_fail(err, KILN_INVALID_ARGUMENT, "the description has no 'op_info' with a 'name'");
   const char *op = tbe_find_op(name).akg_name;
   if (!op) return KILN_OK;

@@ -41,6 +41,7 @@ static const struct {
     {"MatMul", {"transpose_a", "transpose_b"}},
     {"BatchMatMul", {"transpose_a", "transpose_b"}},
     {"Conv2D", {"stride", "pad_list", "dilation", "groups"}},
+    {"Cast", {"dst_type"}},
     {"Reshape", {"shape"}},
     {"BroadcastTo", {"shape"}},
     {"ExpandDims", {"axis"}},

@@ -80,17 +80,19 @@ static bool add_kernel(struct channel *channel, struct batch *batch) {
   return false;
 }
 
-static kiln_status run_tasks(struct akg_state *akg, struct batch *batch, kiln_error *err) {
+static kiln_status run_tasks(struct session *session, struct batch *batch, kiln_error *err) {
+  struct akg_state *akg = &session->akg;
   if (!akg->queue) TRY(queue_create(akg->workers, &akg->queue, err));
   json_t *attributes = NULL;
   if (akg->attributes.size) TRY(parse_json(writer_span(&akg->attributes), &attributes, err));
-  const char *cache = json_string_value(json_object_get(attributes, "compile_cache"));
+  const char *cache = json_text_at(attributes, "compile_cache");
   if (!cache || !*cache) cache = setting("MS_COMPILER_CACHE_PATH");
   bool tunes = json_integer_value(json_object_get(attributes, "online_tuning")) > 0;
   for (size_t i = 0; i < batch->tasks.count; i++) {
     struct task *task = &batch->tasks.items[i];
     task->folder = cache ? cache : ".";
     task->is_cache = true;
+    task->client = session->client;
     task->tune_seconds = tunes ? fmin(MOST_TUNE_SECONDS, akg->seconds / 2 / (double)batch->tasks.count) : 0;
   }
   queue_run_batch(akg->queue, batch->tasks.items, batch->tasks.count, akg->seconds);
@@ -109,7 +111,7 @@ static kiln_status hand_over(const struct session *session, struct span kernels,
   write_bytes(&requests, kernels.data, kernels.size);
   write_text(&requests, "AKG/WAIT\n");
   kiln_status status = writer_status(&requests, err);
-  if (status == KILN_OK) status = stock_run(session->stock, writer_span(&requests), deadline, err);
+  if (status == KILN_OK) status = stock_run(&session->stock, writer_span(&requests), deadline, err);
   writer_free(&requests);
   return status;
 }
@@ -118,9 +120,9 @@ static kiln_status hand_over(const struct session *session, struct span kernels,
 static bool build(struct session *session, struct batch *batch) {
   struct akg_state *akg = &session->akg;
   double start = clock_seconds();
-  bool is_for_stock = session->stock && akg->platform.size && strcmp(akg->platform.data, "ASCEND") == 0;
+  bool is_for_stock = session->stock.script && akg->platform.size && strcmp(akg->platform.data, "ASCEND") == 0;
   kiln_error err;
-  if (!is_for_stock && run_tasks(akg, batch, &err) != KILN_OK) {
+  if (!is_for_stock && run_tasks(session, batch, &err) != KILN_OK) {
     log_line(LOG_WARNING, "declined %zu kernels: %s", batch->tasks.count, err.message);
     return false;
   }
@@ -129,7 +131,7 @@ static bool build(struct session *session, struct batch *batch) {
   for (size_t i = 0; i < batch->tasks.count; i++) {
     const struct task *task = &batch->tasks.items[i];
     bool failed = task->error.status != KILN_OK;
-    if (is_for_stock || (failed && task->is_indispensable && session->stock)) {
+    if (is_for_stock || (failed && task->is_indispensable && session->stock.script)) {
       if (failed) log_line(LOG_INFO, "%s goes to the stock compiler: %s", task->name, task->error.message);
       write_bytes(&handed, task->text.data, task->text.size);
       write_text(&handed, "\n");

@@ -2,21 +2,18 @@
 
 #include <string.h>
 
+#include "import/json.h"
 #include "import/tbe/tbe.h"
 
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
-static const char *text_at(const json_t *object, const char *key) {
-  const char *text = json_string_value(json_object_get(object, key));
+static const char *text_or_empty(const json_t *object, const char *key) {
+  const char *text = json_text_at(object, key);
   return text ? text : "";
 }
 
-static bool says(const json_t *object, const char *key, const char *text) {
-  return strcmp(text_at(object, key), text) == 0;
-}
-
 kiln_status description_name(const json_t *description, char name[KILN_KERNEL_NAME_SIZE], kiln_error *err) {
-  const char *given = tbe_describes(description) ? tbe_kernel_name(description) : text_at(description, "op");
+  const char *given = tbe_describes(description) ? tbe_kernel_name(description) : json_text_at(description, "op");
   if (!given || !*given) return kiln_fail(err, KILN_INVALID_ARGUMENT, "the description has no kernel name");
   size_t length = strspn(given, NAME_LETTERS);
   if (given[length] || length >= KILN_KERNEL_NAME_SIZE) {
@@ -47,9 +44,9 @@ static const struct target *x86_level(const json_t *info) {
                   {"avx", "x86-64-v2", "x86-64-v3"},
                   {"avx2", "x86-64-v3", "x86-64-v3"},
                   {"avx512", "x86-64-v4", "x86-64-v4"}};
-  const struct target *cpu = says(info, "cpu", "host") ? NULL : level(text_at(info, "cpu"));
+  const struct target *cpu = json_says(info, "cpu", "host") ? NULL : level(text_or_empty(info, "cpu"));
   for (size_t i = 0; i < COUNT_OF(features); i++) {
-    if (!says(info, "feature", features[i].feature)) continue;
+    if (strcmp(text_or_empty(info, "feature"), features[i].feature) != 0) continue;
     const struct target *least = level(features[i].least);
     return cpu && cpu->architecture == ARCH_X86_64 && cpu > least ? lower(cpu, level(features[i].most)) : least;
   }
@@ -59,15 +56,15 @@ static const struct target *x86_level(const json_t *info) {
 kiln_status description_target(const json_t *description, const struct target **out, kiln_error *err) {
   const struct target *host = *out = level("host");
   if (tbe_describes(description)) return KILN_OK;
-  if (!says(description, "process", "cpu")) {
+  if (!json_says(description, "process", "cpu")) {
     return kiln_fail(err, KILN_UNIMPLEMENTED, "its 'process' is '%.32s', but Kiln builds only for 'cpu'",
-                     text_at(description, "process"));
+                     text_or_empty(description, "process"));
   }
   const json_t *info = json_object_get(description, "target_info");
-  if (says(info, "arch", "arm")) return kiln_fail(err, KILN_UNIMPLEMENTED, "Kiln does not build for 32-bit Arm");
-  if (says(info, "arch", "aarch64")) {
+  if (json_says(info, "arch", "arm")) return kiln_fail(err, KILN_UNIMPLEMENTED, "Kiln does not build for 32-bit Arm");
+  if (json_says(info, "arch", "aarch64")) {
     *out = level("aarch64");
-  } else if (says(info, "arch", "x86_64")) {
+  } else if (json_says(info, "arch", "x86_64")) {
     *out = lower(x86_level(info), host); // MindSpore names AVX2 whatever the CPU has.
   } else {
     *out = lower(host, level("x86-64-v3")); // What it names by default.
@@ -87,8 +84,9 @@ static bool has_dynamic_size(const json_t *tensors) {
   return false;
 }
 
-enum adapter_abi description_abi(const json_t *description) {
-  if (!says(description, "platform", "AKG_V2")) return ADAPTER_AKG;
+enum adapter_abi description_abi(const json_t *description, enum client client) {
+  bool is_v2 = client == CLIENT_UNKNOWN ? json_says(description, "platform", "AKG_V2") : client == CLIENT_AKG_V2;
+  if (!is_v2) return ADAPTER_AKG;
   bool is_dynamic = has_dynamic_size(json_object_get(description, "input_desc")) ||
                     has_dynamic_size(json_object_get(description, "output_desc"));
   return is_dynamic ? ADAPTER_V2_DYNAMIC : ADAPTER_V2_STATIC;
@@ -98,7 +96,7 @@ bool description_can_be_declined(const json_t *description) {
   static const char *const prefixes[] = {"Custom", "CSR", "PadAkg", "UnPadAkg", "ElemAny"};
   const json_t *ops = json_object_get(description, "op_desc");
   for (size_t i = 0; i < json_array_size(ops); i++) {
-    const char *name = text_at(json_array_get(ops, i), "name");
+    const char *name = text_or_empty(json_array_get(ops, i), "name");
     for (size_t k = 0; k < COUNT_OF(prefixes); k++) {
       if (strncmp(name, prefixes[k], strlen(prefixes[k])) == 0) return false;
     }

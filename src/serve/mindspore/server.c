@@ -1,9 +1,12 @@
 #include "serve/mindspore/server.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "serve/mindspore/session.h"
+
+#define V2_SCRIPT "kernel_build_server_akg_v2.py"
 
 static const struct {
   const char *command;
@@ -23,11 +26,13 @@ static void dispatch(struct session *session) {
   channel_refuse(&session->channel, "unknown command '%.64s'", session->channel.line.data);
 }
 
-kiln_status mindspore_serve(int requests, int replies, const char *const *stock, kiln_error *err) {
+kiln_status mindspore_serve(int requests, int replies, const char *script, const char *python, kiln_error *err) {
   // A child that kept the pipes open would hide the server's end from the client.
   if (fcntl(requests, F_SETFD, FD_CLOEXEC) != 0) return kiln_fail_errno(err, "cannot use descriptor %d", requests);
   if (fcntl(replies, F_SETFD, FD_CLOEXEC) != 0) return kiln_fail_errno(err, "cannot use descriptor %d", replies);
-  struct session session = {.channel = {fdopen(requests, "r"), .replies = replies}, .stock = stock};
+  struct session session = {.channel = {fdopen(requests, "r"), .replies = replies},
+                            .client = strcmp(basename(script), V2_SCRIPT) == 0 ? CLIENT_AKG_V2 : CLIENT_AKG,
+                            .stock = {python, access(script, F_OK) == 0 ? script : NULL}};
   if (!session.channel.requests) return kiln_fail_errno(err, "cannot read descriptor %d", requests);
   akg_open(&session.akg);
   TAILQ_INIT(&session.tbe.pending);

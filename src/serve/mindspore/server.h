@@ -5,7 +5,8 @@
 #include "kiln/base.h"
 
 // Answers the requests on one descriptor on the other, until the client is done or breaks the protocol. Takes over
-// both. `stock` is NULL, or the command that starts MindSpore's own server, ending in NULL.
-kiln_status mindspore_serve(int requests, int replies, const char *const *stock, kiln_error *err);
+// both. The name of `script`, MindSpore's own server, says which client this is. If the file exists, `python` runs it
+// for the kernels that only it can build.
+kiln_status mindspore_serve(int requests, int replies, const char *script, const char *python, kiln_error *err);
 
 #endif

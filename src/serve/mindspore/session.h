@@ -29,9 +29,16 @@ struct tbe_state {
   bool tunes;
 };
 
+// MindSpore's own server.
+struct stock {
+  const char *python;
+  const char *script; // NULL if it is not installed.
+};
+
 struct session {
   struct channel channel;
-  const char *const *stock;
+  enum client client;
+  struct stock stock;
   struct akg_state akg;
   struct tbe_state tbe;
 };
@@ -62,7 +69,7 @@ void tbe_close(struct tbe_state *tbe);
 
 // ---- stock.c ----
 
-// Runs MindSpore's own server on these requests, and waits for it. An error unless its last reply is True.
-kiln_status stock_run(const char *const *command, struct span requests, double deadline, kiln_error *err);
+// Runs it on these requests, and waits for it. An error unless its last reply is True.
+kiln_status stock_run(const struct stock *stock, struct span requests, double deadline, kiln_error *err);
 
 #endif

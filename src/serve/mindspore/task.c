@@ -6,9 +6,7 @@
 #include "api/source.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "import/json.h"
 #include "runtime/module.h"
-#include "serve/mindspore/description.h"
 #include "serve/mindspore/files.h"
 
 struct claim {
@@ -56,7 +54,7 @@ static void give_claim(struct workshop *workshop, struct claim *claim) {
 static kiln_status link_with_adapter(struct making *m, struct source *source, const struct program *program,
                                      kiln_error *err) {
   struct builder *builder = &m->workshop->context->builder;
-  struct adapter adapter = {program->target, description_abi(m->description), m->task->name,
+  struct adapter adapter = {program->target, description_abi(m->description, m->task->client), m->task->name,
                             .manifest = program->manifest};
   if (adapter.abi == ADAPTER_AKG) adapter.symbol = arena_printf(&m->arena, "%s_kernel", m->task->name);
   if (!adapter.symbol) return kiln_no_memory(err);
@@ -111,7 +109,7 @@ static kiln_status publish(struct making *m, kiln_error *err) {
 }
 
 static kiln_status make(struct making *m, kiln_error *err) {
-  TRY(parse_json(m->task->text, &m->description, err));
+  TRY(import_parse_description(m->task->text, &m->description, err));
   TRY(description_name(m->description, m->task->name, err));
   m->task->is_indispensable = !description_can_be_declined(m->description);
   TRY(description_target(m->description, &m->files.target, err));

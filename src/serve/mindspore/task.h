@@ -3,12 +3,13 @@
 #define KILN_SERVE_MINDSPORE_TASK_H
 
 #include "api/context.h"
-#include "kiln/mindspore.h"
+#include "serve/mindspore/description.h"
 
 struct task {
   struct span text;
   const char *folder; // With `is_cache`, the one that holds MindSpore's folder.
   bool is_cache;
+  enum client client;
   double deadline; // In clock_seconds(). If it is 0, the task has `seconds` from when it begins.
   double seconds;
   double tune_seconds; // 0 for no tuning.

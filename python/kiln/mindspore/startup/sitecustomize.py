@@ -12,7 +12,7 @@ SERVERS = ("kernel_build_server_akg.py", "kernel_build_server_akg_v2.py")
 def become_the_server() -> None:
     if len(sys.argv) == 3 and Path(sys.argv[0]).name in SERVERS and "KILN_BUILD_SERVER" in os.environ:
         program = os.environ.pop("KILN_BUILD_SERVER")  # So that Kiln can start the stock server.
-        os.execv(program, [program, "build-server", *sys.argv[1:], "--", sys.executable, sys.argv[0]])
+        os.execv(program, [program, "build-server", *sys.argv[1:], sys.argv[0], sys.executable])
 
 
 def run_the_file_that_this_one_hides() -> None:
