@@ -72,7 +72,7 @@ sweep: python peers
 	$(BIN)/python bench/sweep.py $(OPTIONS)
 
 bench-mindspore: python $(VENV)/mindspore/installed
-	$(BIN)/python bench/build_server.py $(VENV)/mindspore/bin/python
+	$(BIN)/python bench/build_server.py $(VENV)/mindspore/bin/python $(PARTS)
 
 # Installs nothing if KILN_BENCH_PYTHON names another interpreter.
 peers: $(if $(filter $(VENV)/peers/%,$(KILN_BENCH_PYTHON)),$(VENV)/peers/installed)

@@ -2,6 +2,8 @@
 #include <omp.h>
 #include <stdlib.h>
 
+enum { CALLS_PER_READING = 32 };
+
 typedef int task_function(int task_id, int task_count, void *state);
 
 static int launch(task_function *task, void *state, int requested) {
@@ -19,7 +21,7 @@ double time_kernel(void (*kernel)(void **), void **args, double seconds) {
   long calls = 0;
   double start = omp_get_wtime(), elapsed;
   do {
-    for (int i = 0; i < 8; i++, calls++) kernel(args);
+    for (int i = 0; i < CALLS_PER_READING; i++, calls++) kernel(args);
   } while ((elapsed = omp_get_wtime() - start) < seconds);
   args[0] = NULL;
   return elapsed / (double)calls;

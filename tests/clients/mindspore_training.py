@@ -54,13 +54,15 @@ def make(name):
     """The network, and its inputs and targets."""
     if name == "transformer":
         return Block(128, 4), (tensor(8, 64, 128), tensor(8, 64, 128))
+    if name == "encoder":
+        return nn.SequentialCell([Block(512, 8) for _ in range(4)]), (tensor(8, 128, 512), tensor(8, 128, 512))
     network = nn.SequentialCell(dense(64, 256), nn.GELU(), dense(256, 256), nn.Tanh(), dense(256, 10))
     return network, (tensor(128, 64), tensor(128, 10))
 
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("model", choices=["mlp", "transformer"])
+    parser.add_argument("model", choices=["mlp", "transformer", "encoder"])
     parser.add_argument("--steps", type=int, default=20)
     arguments = parser.parse_args()
     ms.set_context(mode=ms.GRAPH_MODE)
