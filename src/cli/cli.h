@@ -6,6 +6,7 @@
 
 #include "base/arena.h"
 #include "kiln/kiln.h"
+#include "serve/net/options.h"
 
 enum exit_status { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
@@ -28,6 +29,8 @@ struct settings {
   const char *parameter, *tuning_path, *ignored;
   bool log, profile, print_parameters;
   size_t memory_bytes;
+  struct net_options net;
+  const char *token_path;
   int64_t seed;
   double seconds;
   bool help, random, json, compile_only, dot, llvm, assembly;
@@ -56,6 +59,16 @@ enum option_id {
   OPTION_TUNE,
   OPTION_TUNE_SECONDS,
   OPTION_UNFUSED,
+  // Those of the network server.
+  OPTION_GRACE,
+  OPTION_GRPC,
+  OPTION_HTTP,
+  OPTION_INSECURE,
+  OPTION_MAX_REQUEST,
+  OPTION_STALL,
+  OPTION_TLS_CERT,
+  OPTION_TLS_KEY,
+  OPTION_TOKEN_FILE,
   // Those of a Futhark server executable.
   OPTION_CACHE_FILE,
   OPTION_DEBUGGING,
@@ -79,13 +92,13 @@ enum option_id {
 struct command {
   const char *name, *synopsis, *summary, *description;
   enum option_id options[OPTION_COUNT]; // In the order of the help. Every command takes --help too.
-  const char *first_operand;            // What it is, for when it is missing.
+  const char *first_operand;            // What it is, for when it is missing. NULL if it may be.
   bool takes_more_operands;
   enum exit_status (*run)(const struct settings *settings);
 };
 
 extern const struct command run_command, bench_command, explain_command, build_command, build_server_command,
-    cache_command, futhark_server_command;
+    cache_command, futhark_server_command, serve_command;
 
 // argv[0] is the command's name.
 enum exit_status options_parse(const struct command *command, int argc, char **argv, struct settings *out);

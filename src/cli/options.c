@@ -127,6 +127,22 @@ static const struct option_row {
     [OPTION_TUNE_SECONDS] = {"tune-seconds", 0, "S", parse_seconds, FIELD(compile.tune_seconds),
                              "Tune, for at most S seconds a model (default: 60)"},
     [OPTION_UNFUSED] = {"unfused", 0, NULL, NULL, FIELD(compile.unfused), "Make one kernel for each operation"},
+    [OPTION_GRACE] = {"grace", 0, "S", parse_seconds, FIELD(net.grace_seconds),
+                      "On stopping, give calls S seconds (default: 30)"},
+    [OPTION_GRPC] = {"grpc", 0, "ADDRESS", parse_text, FIELD(net.grpc_address),
+                     "Serve gRPC there (default: 127.0.0.1:8001)"},
+    [OPTION_HTTP] = {"http", 0, "ADDRESS", parse_text, FIELD(net.http_address),
+                     "Serve HTTP there (default: 127.0.0.1:8000)"},
+    [OPTION_INSECURE] = {"insecure", 0, NULL, NULL, FIELD(net.insecure), "Serve other machines with no token"},
+    [OPTION_MAX_REQUEST] = {"max-request", 0, "MIB", parse_mebibytes, FIELD(net.request_limit),
+                            "Refuse a larger request (default: 1024)"},
+    [OPTION_STALL] = {"stall", 0, "S", parse_seconds, FIELD(net.stall_seconds),
+                      "Drop a client that stalls for S seconds (default: 60)"},
+    [OPTION_TLS_CERT] = {"tls-cert", 0, "FILE", parse_path, FIELD(net.certificate_path),
+                         "Serve TLS with this PEM certificate chain"},
+    [OPTION_TLS_KEY] = {"tls-key", 0, "FILE", parse_path, FIELD(net.key_path), "Its key, if that is in another file"},
+    [OPTION_TOKEN_FILE] = {"token-file", 0, "FILE", parse_path, FIELD(token_path),
+                           "Require the bearer token that FILE holds"},
     [OPTION_DEBUGGING] = {"debugging", 'D', NULL, NULL, FIELD(log), "The same as --log"},
     [OPTION_LOG] = {"log", 'L', NULL, NULL, FIELD(log), "Log each command on stderr"},
     [OPTION_NUM_THREADS] = {"num-threads", 0, "N", parse_threads_or_zero, FIELD(context.threads),
@@ -207,7 +223,7 @@ enum exit_status options_parse(const struct command *command, int argc, char **a
 
   out->compile.tune |= out->compile.tune_seconds > 0;
   if (out->help) return EXIT_OK;
-  if (!out->operands.count) return usage_error(command, "missing %s", command->first_operand);
+  if (!out->operands.count && command->first_operand) return usage_error(command, "missing %s", command->first_operand);
   if (out->operands.count > 1 && !command->takes_more_operands) {
     return usage_error(command, "unexpected argument '%s'", out->operands.items[1]);
   }

@@ -6,19 +6,30 @@
 
 #include "import/import.h"
 
-enum { MAX_FIELDS = 1 << 24, LENGTH_BYTES = 5 };
+enum { MAX_FIELDS = 1 << 24, LENGTH_BYTES = 5, METER_STEP = 32 << 10 };
+
+// Memory is paid for a step at a time, and the first step is free.
+struct account {
+  const struct protobuf_meter *meter; // Or NULL.
+  size_t needed, paid;
+  kiln_status status;
+  kiln_error *err;
+};
 
 struct outline {
   struct writer bytes;
   size_t field_count;
+  struct account *account;
   kiln_error *err;
 };
 
-struct field {
-  uint64_t number;
-  ProtobufCWireType wire_type;
-  struct span tag, value; // The value lacks its length.
-};
+static kiln_status spend(struct account *account, size_t size) {
+  account->needed += size;
+  if (!account->meter || account->needed <= account->paid + METER_STEP) return KILN_OK;
+  account->status = account->meter->charge(account->meter->state, account->needed - account->paid, account->err);
+  account->paid = account->needed;
+  return account->status;
+}
 
 static bool take(struct span *rest, uint64_t size, struct span *out) {
   if (size > rest->size) return false;
@@ -27,7 +38,7 @@ static bool take(struct span *rest, uint64_t size, struct span *out) {
   return true;
 }
 
-static bool take_varint(struct span *rest, struct span *bytes, uint64_t *value) {
+bool protobuf_take_varint(struct span *rest, struct span *bytes, uint64_t *value) {
   const uint8_t *data = rest->data;
   *value = 0;
   for (size_t i = 0; i < rest->size && i < 10; i++) {
@@ -37,18 +48,18 @@ static bool take_varint(struct span *rest, struct span *bytes, uint64_t *value) 
   return false;
 }
 
-static bool take_field(struct span *rest, struct field *out) {
+bool protobuf_take_field(struct span *rest, struct protobuf_field *out) {
   uint64_t value;
-  if (!take_varint(rest, &out->tag, &value)) return false;
+  if (!protobuf_take_varint(rest, &out->tag, &value)) return false;
   out->number = value >> 3;
   out->wire_type = (ProtobufCWireType)(value & 7);
   if (out->number == 0 || value > UINT32_MAX) return false;
   switch (out->wire_type) {
-    case PROTOBUF_C_WIRE_TYPE_VARINT: return take_varint(rest, &out->value, &value);
+    case PROTOBUF_C_WIRE_TYPE_VARINT: return protobuf_take_varint(rest, &out->value, &value);
     case PROTOBUF_C_WIRE_TYPE_64BIT: return take(rest, 8, &out->value);
     case PROTOBUF_C_WIRE_TYPE_32BIT: return take(rest, 4, &out->value);
     case PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED:
-      return take_varint(rest, &out->value, &value) && take(rest, value, &out->value);
+      return protobuf_take_varint(rest, &out->value, &value) && take(rest, value, &out->value);
     default: return false;
   }
 }
@@ -68,6 +79,7 @@ static kiln_status write_with_length(struct outline *o, const ProtobufCFieldDesc
   } else if (known->type == PROTOBUF_C_TYPE_STRING && memchr(value.data, 0, value.size)) {
     return kiln_fail(o->err, KILN_INVALID_ARGUMENT, "the text in a field '%s' holds a zero byte", known->name);
   } else {
+    TRY(spend(o->account, value.size));
     write_bytes(&o->bytes, value.data, value.size);
   }
   TRY(writer_status(&o->bytes, o->err));
@@ -85,8 +97,8 @@ static kiln_status write_message(struct outline *o, const ProtobufCMessageDescri
   }
   uint64_t seen = 0; // By position in the descriptor.
   while (bytes.size) {
-    struct field field;
-    if (!take_field(&bytes, &field)) {
+    struct protobuf_field field;
+    if (!protobuf_take_field(&bytes, &field)) {
       return kiln_fail(o->err, KILN_INVALID_ARGUMENT, "a field of a message '%s' is truncated or damaged",
                        type->short_name);
     }
@@ -101,6 +113,7 @@ static kiln_status write_message(struct outline *o, const ProtobufCMessageDescri
       return kiln_fail(o->err, KILN_INVALID_ARGUMENT, "the field '%s' is given twice", known->name);
     }
     seen |= bit;
+    TRY(spend(o->account, field.tag.size + LENGTH_BYTES + sizeof(struct span)));
     write_bytes(&o->bytes, field.tag.data, field.tag.size);
     if (field.wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED) {
       TRY(write_with_length(o, known, field.value, depth));
@@ -113,11 +126,13 @@ static kiln_status write_message(struct outline *o, const ProtobufCMessageDescri
 
 struct supply {
   struct arena *arena;
+  struct account *account;
   bool ran_out;
 };
 
 static void *allocate(void *state, size_t size) {
   struct supply *supply = state;
+  if (spend(supply->account, size) != KILN_OK) return NULL;
   void *memory = arena_zeroed(supply->arena, 1, size);
   supply->ran_out |= !memory;
   return memory;
@@ -127,8 +142,14 @@ static void leave_to_arena(void *state, void *memory) { (void)state, (void)memor
 
 kiln_status protobuf_unpack(const ProtobufCMessageDescriptor *type, struct span bytes, struct arena *arena, void **out,
                             kiln_error *err) {
-  struct outline outline = {.err = err};
-  struct supply supply = {.arena = arena};
+  return protobuf_unpack_metered(type, bytes, arena, NULL, out, err);
+}
+
+kiln_status protobuf_unpack_metered(const ProtobufCMessageDescriptor *type, struct span bytes, struct arena *arena,
+                                    const struct protobuf_meter *meter, void **out, kiln_error *err) {
+  struct account account = {.meter = meter, .err = err};
+  struct outline outline = {.account = &account, .err = err};
+  struct supply supply = {.arena = arena, .account = &account};
   ProtobufCAllocator allocator = {allocate, leave_to_arena, &supply};
   kiln_status status = write_message(&outline, type, bytes, 1);
   *out = NULL;
@@ -136,6 +157,7 @@ kiln_status protobuf_unpack(const ProtobufCMessageDescriptor *type, struct span 
     *out = protobuf_c_message_unpack(type, &allocator, outline.bytes.size, (void *)outline.bytes.data);
   writer_free(&outline.bytes);
   if (status != KILN_OK || *out) return status;
+  TRY(account.status);
   if (supply.ran_out) return kiln_no_memory(err);
   return kiln_fail(err, KILN_INVALID_ARGUMENT, "a field is damaged: it does not hold what its number stands for");
 }

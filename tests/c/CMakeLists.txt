@@ -24,3 +24,6 @@ target_compile_definitions(test_onnx PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 add_executable(run_module run_module.c)
 target_link_libraries(run_module PRIVATE kiln_runtime)
+
+add_executable(net_service net_service.c)
+target_link_libraries(net_service PRIVATE kiln_cli)

@@ -31,6 +31,8 @@ struct block {
 kiln_status block_create(struct budget *budget, size_t size, struct block **out, kiln_error *err);
 // The same, with the end aligned. A message usually ends with its tensor, which can then be used where it lies.
 kiln_status block_create_for_message(struct budget *budget, size_t size, struct block **out, kiln_error *err);
+// Replaces *block, which nobody else holds, by one of `size` bytes that starts with its first `kept`.
+kiln_status block_grow(struct block **block, size_t kept, size_t size, kiln_error *err);
 struct block *block_retain(struct block *block);
 void block_release(struct block *block); // NULL is allowed.
 

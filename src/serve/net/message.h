@@ -19,6 +19,12 @@ kiln_status request_decode(struct block *request, const ProtobufCMessageDescript
                            kiln_error *err);
 void decoded_release(struct decoded *decoded);
 
+struct reply_loan {
+  size_t position; // How many of the copied bytes go before it.
+  struct block *owner;
+  struct span part;
+};
+
 // One outgoing message. A zeroed reply is an empty one. It remembers its first failure, which sending it reports.
 struct reply {
   struct writer bytes; // What has been copied. Text may be appended here directly.

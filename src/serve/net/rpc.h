@@ -53,8 +53,8 @@ void **rpc_state(struct rpc *rpc);        // The service's own, and NULL at firs
 const char *rpc_header(const struct rpc *rpc, const char *name);
 bool rpc_cancelled(const struct rpc *rpc);
 
-// Has another thread run `work`, even if the call is cancelled meanwhile. `seconds` is as in struct job. Fails if the
-// queue is full.
+// Has another thread run `work`, even if the call is cancelled meanwhile. `seconds` is as in struct work_item. Fails if
+// the queue is full.
 kiln_status rpc_defer(struct rpc *rpc, double seconds, void (*work)(struct rpc *rpc, void *argument), void *argument,
                       kiln_error *err);
 
@@ -68,5 +68,12 @@ bool rpc_congested(const struct rpc *rpc);
 void rpc_reply(struct rpc *rpc, struct reply *reply); // rpc_send(), then rpc_finish().
 void rpc_finish(struct rpc *rpc);
 void rpc_fail(struct rpc *rpc, const kiln_error *err);
+
+// ---- Plain HTTP. A failure's body is {"error": MESSAGE} ----
+
+// For the reply, which is JSON unless "content-type" is set. `name` is in lower case. Neither may come from outside.
+void rpc_set_header(struct rpc *rpc, const char *name, const char *value);
+// rpc_fail(), with another HTTP status than the one that the error's stands for.
+void rpc_fail_http(struct rpc *rpc, int http_status, const kiln_error *err);
 
 #endif

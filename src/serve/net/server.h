@@ -2,19 +2,8 @@
 #ifndef KILN_SERVE_NET_SERVER_H
 #define KILN_SERVE_NET_SERVER_H
 
+#include "serve/net/options.h"
 #include "serve/net/rpc.h"
-
-// Zero is the default of each. An address is HOST:PORT, [IPV6]:PORT or unix:PATH; port 0 takes any that is free.
-struct net_options {
-  const char *grpc_address, *http_address; // NULL for none.
-  const char *token;                       // If not NULL, calls need "authorization: Bearer TOKEN".
-  const char *certificate_path, *key_path; // PEM files, for TLS.
-  bool insecure;                           // Allows an address besides loopback with no token.
-  size_t memory_limit;                     // Default: half of what the process may use.
-  size_t request_limit;                    // Default: 1 GiB.
-  double stall_seconds; // After which a client that stops in mid-request or stops reading is dropped. Default: 60.
-  double grace_seconds; // That a stopping server gives the calls under way. Default: 30.
-};
 
 struct net_server;
 

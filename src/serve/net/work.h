@@ -10,22 +10,22 @@
 // that does not count against the cores.
 #define WORK_WAITS (-1.0)
 
-// The submitter owns the job, and may free it from the moment that `run` is called.
-struct job {
-  void (*run)(struct job *job);
-  double seconds; // An estimate, or WORK_WAITS. Short jobs overtake long ones, though not for ever.
+// The submitter owns the item, and may free it from the moment that `run` is called.
+struct work_item {
+  void (*run)(struct work_item *item);
+  double seconds; // An estimate, or WORK_WAITS. Short items overtake long ones, though not for ever.
 };
 
 struct work;
 
-// At most one computing job runs for each of the context's threads. None starts before it is needed.
+// At most one computing item runs for each of the context's threads. None starts before it is needed.
 kiln_status work_create(kiln_context *context, struct work **out, kiln_error *err);
 // Runs what is queued, and waits for it. NULL is allowed.
 void work_release(struct work *work);
 
-// KILN_RESOURCE_EXHAUSTED if the queue is full, and then the job is not run.
-kiln_status work_submit(struct work *work, struct job *job, kiln_error *err);
-// Jobs that are queued or running.
+// KILN_RESOURCE_EXHAUSTED if the queue is full, and then the item is not run.
+kiln_status work_submit(struct work *work, struct work_item *item, kiln_error *err);
+// Items that are queued or running.
 size_t work_outstanding(struct work *work);
 
 #endif

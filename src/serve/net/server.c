@@ -1,0 +1,212 @@
+#include <errno.h>
+#include <openssl/ssl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "runtime/machine.h"
+#include "serve/net/transport.h"
+
+enum { ACCEPTS_AT_ONCE = 64 };
+static const double accept_retry_seconds = 0.1, draining_sweep_seconds = 0.02;
+
+static _Thread_local const struct net_server *served_here;
+
+void server_ring(struct net_server *server) {
+  if (served_here == server) {
+    event_active(server->mail, EV_TIMEOUT, 0);
+  } else {
+    eventfd_write(server->doorbell, 1);
+  }
+}
+
+void net_stop(struct net_server *server) {
+  server->stopping = true;
+  server_ring(server);
+}
+
+// ---- Events ----
+
+static void on_acceptable(evutil_socket_t unused, short what, void *argument) {
+  (void)unused, (void)what;
+  struct door *door = argument;
+  for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
+    int fd = accept4(door->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd < 0 && (errno == EAGAIN || errno == ECONNABORTED)) break;
+    if (fd < 0) { // Out of descriptors or memory. The socket stays readable, so watching it would spin.
+      log_line(LOG_WARNING, "cannot accept a connection: %s", strerror(errno));
+      event_assign(door->acceptable, door->server->events, -1, 0, on_acceptable, door);
+      timer_start(door->acceptable, accept_retry_seconds);
+      return;
+    }
+    connection_open(door->server, (enum net_door)(door - door->server->doors), fd);
+  }
+  event_assign(door->acceptable, door->server->events, door->listener.fd, EV_READ, on_acceptable, door);
+  event_add(door->acceptable, NULL);
+}
+
+static void begin_draining(struct net_server *server) {
+  server->draining = true;
+  for (struct door *door = server->doors; door < server->doors + NET_DOOR_COUNT; door++) {
+    if (door->acceptable) event_del(door->acceptable);
+    listener_close(&door->listener);
+  }
+  health_announce_stop(server);
+  struct connection *connection;
+  LIST_FOREACH(connection, &server->connections, link) connection_drain(connection);
+  timer_start(server->grace, server->options.grace_seconds);
+  timer_start(server->sweep, draining_sweep_seconds);
+}
+
+static void end_if_drained(struct net_server *server) {
+  if (server->draining && !server->rpc_count && LIST_EMPTY(&server->connections)) event_base_loopbreak(server->events);
+}
+
+static void on_mail(evutil_socket_t fd, short what, void *argument) {
+  struct net_server *server = argument;
+  if (what & EV_READ) eventfd_read(fd, &(eventfd_t){0});
+  if (server->stopping && !server->draining) begin_draining(server);
+  server->delivering = true;
+  mailbox_deliver(server);
+  while (!LIST_EMPTY(&server->unflushed)) connection_flush(LIST_FIRST(&server->unflushed));
+  server->delivering = false;
+  end_if_drained(server);
+}
+
+static void on_sweep(evutil_socket_t fd, short what, void *argument) {
+  (void)fd, (void)what;
+  struct net_server *server = argument;
+  for (struct connection *connection = LIST_FIRST(&server->connections), *next; connection; connection = next) {
+    next = LIST_NEXT(connection, link);
+    connection_sweep(connection);
+  }
+  end_if_drained(server);
+}
+
+static void on_grace_over(evutil_socket_t fd, short what, void *argument) {
+  (void)fd, (void)what;
+  struct net_server *server = argument;
+  event_base_loopbreak(server->events);
+}
+
+static void on_signal(evutil_socket_t number, short what, void *argument) {
+  struct net_server *server = argument;
+  if (server->signalled) on_grace_over(number, what, server);
+  server->signalled = true;
+  net_stop(server);
+}
+
+// ---- Creating and ending ----
+
+static bool create_events(struct net_server *server) {
+  struct event_config *config = event_config_new();
+  if (!config) return false;
+  event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK);
+  struct event_base *events = server->events = event_base_new_with_config(config);
+  event_config_free(config);
+  if (!events) return false;
+  server->mail = event_new(events, server->doorbell, EV_READ | EV_PERSIST, on_mail, server);
+  server->sweep = event_new(events, -1, EV_PERSIST, on_sweep, server);
+  server->grace = evtimer_new(events, on_grace_over, server);
+  server->signals[0] = evsignal_new(events, SIGTERM, on_signal, server);
+  server->signals[1] = evsignal_new(events, SIGINT, on_signal, server);
+  return server->mail && server->sweep && server->grace && server->signals[0] && server->signals[1] &&
+         event_add(server->mail, NULL) == 0 && event_add(server->signals[0], NULL) == 0 &&
+         event_add(server->signals[1], NULL) == 0 &&
+         timer_start(server->sweep, server->options.stall_seconds / STALL_SWEEPS);
+}
+
+static kiln_status open_door(struct net_server *server, enum net_door which, const char *address, kiln_error *err) {
+  if (!address) return KILN_OK;
+  struct door *door = &server->doors[which];
+  door->server = server;
+  TRY(listener_open(address, !server->options.token && !server->options.insecure, &door->listener, err));
+  door->acceptable = event_new(server->events, door->listener.fd, EV_READ, on_acceptable, door);
+  return door->acceptable && event_add(door->acceptable, NULL) == 0 ? KILN_OK : kiln_no_memory(err);
+}
+
+static kiln_status set_up(struct net_server *server, kiln_error *err) {
+  struct net_options *options = &server->options;
+  if (server->doorbell < 0) return kiln_fail_errno(err, "cannot create the event loop");
+  if (options->token && !(options->token = arena_string(&server->arena, options->token))) return kiln_no_memory(err);
+  if (!(server->scratch = malloc(SCRATCH_BYTES)) || !create_events(server)) return kiln_no_memory(err);
+  if (options->certificate_path) {
+    const char *key_path = options->key_path ? options->key_path : options->certificate_path;
+    TRY(tls_create(options->certificate_path, key_path, &server->tls, err));
+  }
+  TRY(work_create(server->budget.context, &server->work, err));
+  TRY(health_add(server, err));
+  TRY(open_door(server, NET_GRPC, options->grpc_address, err));
+  return open_door(server, NET_HTTP, options->http_address, err);
+}
+
+kiln_status net_create(kiln_context *context, const struct net_options *options, struct net_server **out,
+                       kiln_error *err) {
+  struct net_server *server = *out = calloc(1, sizeof *server);
+  if (!server) return kiln_no_memory(err);
+  server->options = *options;
+  if (!options->memory_limit) server->options.memory_limit = machine_memory() / 2;
+  if (!options->request_limit) server->options.request_limit = 1 << 30;
+  if (!options->stall_seconds) server->options.stall_seconds = 60;
+  if (!options->grace_seconds) server->options.grace_seconds = 30;
+  server->budget = (struct budget){.context = context, .limit = server->options.memory_limit};
+  pthread_mutex_init(&server->mutex, NULL);
+  STAILQ_INIT(&server->mailbox);
+  server->doorbell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+  kiln_status status = set_up(server, err);
+  if (status == KILN_OK) return status;
+  net_release(server);
+  *out = NULL;
+  return status;
+}
+
+void net_release(struct net_server *server) {
+  if (!server) return;
+  while (!LIST_EMPTY(&server->connections)) connection_close(LIST_FIRST(&server->connections));
+  work_release(server->work);
+  for (int door = 0; door < NET_DOOR_COUNT; door++) {
+    event_release(server->doors[door].acceptable);
+    listener_close(&server->doors[door].listener);
+  }
+  struct event *events[] = {server->mail, server->sweep, server->grace, server->signals[0], server->signals[1]};
+  for (size_t i = 0; i < COUNT_OF(events); i++) event_release(events[i]);
+  if (server->events) event_base_free(server->events);
+  if (server->doorbell >= 0) close(server->doorbell);
+  SSL_CTX_free(server->tls);
+  pthread_mutex_destroy(&server->mutex);
+  arena_free(&server->arena);
+  free(server->scratch);
+  free(server);
+}
+
+kiln_status net_add_service(struct net_server *server, const struct rpc_method *methods, size_t method_count,
+                            void *service, kiln_error *err) {
+  for (size_t i = 0; i < method_count; i++) {
+    if (!LIST_PUSH(&server->arena, &server->routes, (struct route){&methods[i], service})) return kiln_no_memory(err);
+  }
+  return KILN_OK;
+}
+
+kiln_status net_run(struct net_server *server, kiln_error *err) {
+  served_here = server;
+  int result = event_base_dispatch(server->events);
+  served_here = NULL;
+  if (result < 0) return kiln_fail_errno(err, "the event loop failed");
+  if (!server->rpc_count) return KILN_OK;
+  return kiln_fail(err, KILN_DEADLINE_EXCEEDED, "stopped with calls still under way: %zu", server->rpc_count);
+}
+
+bool net_stopping(const struct net_server *server) { return server->stopping; }
+
+const char *net_address(const struct net_server *server, enum net_door door) {
+  return server->doors[door].server ? server->doors[door].listener.address : NULL;
+}
+
+int net_port(const struct net_server *server, enum net_door door) { return server->doors[door].listener.port; }
+kiln_context *net_context(const struct net_server *server) { return server->budget.context; }
+struct budget *net_budget(struct net_server *server) { return &server->budget; }
+struct work *net_work(const struct net_server *server) { return server->work; }
