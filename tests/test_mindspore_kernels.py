@@ -133,6 +133,19 @@ def test_an_assignment_declared_with_shape_1_leaves_its_output_alone():
     assert "stands for a whole variable" in server.log[0]
 
 
+def test_round_takes_its_decimals_as_an_operand():
+    def rounding(decimals):
+        k = Kernel()
+        return k.description(k.op("Round", k.input([50]), decimals(k), shape=[50], dtype="float32"))
+
+    x, y = 3 * normal(50), normal(50)
+    load(rounding(lambda _: const(0, "int64")))(x, out=[y])
+    assert np.array_equal(y, x.round())
+    with Server() as server:
+        server.build(rounding(lambda _: const(2, "int64")), rounding(lambda k: k.input([1], "int64")))
+    assert ["'decimals' must be" in line for line in server.log] == [True, True]
+
+
 def test_constants_are_in_the_object():
     k = Kernel()
     kernel = k.description(k.op("Add", k.input([5, 40]), k.op("Exp", const([i / 10 for i in range(40)]))))

@@ -31,6 +31,7 @@ node *akg_multiply(struct akg_op *op) {
 }
 
 node *akg_rounding(struct akg_op *op) {
+  if (akg_integer(op, "decimals", 0) != 0) return akg_unsupported(op->g, "'decimals' must be 0");
   node *x = op->operands[0].value;
   return dtype_is(x->dtype, TYPES_FLOAT) ? kiln_unary(op->g, op->rule->op, x) : x;
 }

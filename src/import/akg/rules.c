@@ -27,7 +27,7 @@ static const struct akg_rule rules[] = {
   {"Abs",                1, 1,             .handler = akg_elementwise, KILN_ABS},
   {"Sign",               1, 1,             .handler = akg_elementwise, KILN_SIGN},
   {"Floor",              1, 1,             .handler = akg_rounding,    KILN_FLOOR},
-  {"Round",              1, 1,             .handler = akg_rounding,    KILN_ROUND},
+  {"Round",              1, 1,             .handler = akg_rounding,    KILN_ROUND, SETTINGS(1, "decimals")},
   {"Reciprocal",         1, 1,             .handler = akg_reciprocal,  .traits = AKG_REAL_VALUED},
   {"Rsqrt",              1, 1,             .handler = akg_rsqrt,       .traits = AKG_REAL_VALUED},
   {"Sqrt",               1, 1,             .handler = akg_elementwise, KILN_SQRT,  AKG_REAL_VALUED},
