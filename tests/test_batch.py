@@ -143,3 +143,15 @@ def test_the_hook_keeps_the_interpreters_options_and_the_users_wait_policy(optio
     Path("train.py").write_text("import os, sys; print(*sys.orig_argv[1:], os.environ['OMP_WAIT_POLICY'])")
     printed = subprocess.check_output([sys.executable, *options.split(), "train.py", "-m"], text=True)
     assert printed == f"-u train.py -m {policy or 'passive'}\n"
+
+
+def test_the_hook_can_run_another_interpreter(monkeypatch):
+    def hook(*arguments):
+        command = [sys.executable, "-m", "kiln.mindspore", "--python", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        return done.returncode, (done.stdout + done.stderr).splitlines()[0]
+
+    monkeypatch.setenv("PYTHONPATH", str(BUILD_DIR / "python"))
+    assert hook(script('echo "$@" "${KILN_BUILD_SERVER##*/}"'), "train.py", "-x") == (0, "train.py -x kiln")
+    assert hook("./absent", "train.py") == (1, "kiln.mindspore: cannot run './absent': No such file or directory")
+    assert hook("python3")[0] == hook()[0] == 2

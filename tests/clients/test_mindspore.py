@@ -70,6 +70,15 @@ def test_enable_works_after_mindspore_is_imported(run, tmp_path):
     assert all("kiln" in path.read_text() for path in tmp_path.glob("akg_kernel_meta/*.json"))
 
 
+def test_a_declined_kernel_runs_unfused(run, tmp_path, monkeypatch):
+    (tmp_path / "script.py").write_text(FROM_CODE)
+    monkeypatch.setenv("KILN_WORKER", "/bin/false")
+    monkeypatch.setenv("KILN_CACHE_DIR", str(tmp_path / "cache"))
+    (y, loaded), log = run("script.py")
+    np.testing.assert_allclose(y, np.exp(np.arange(4)) * np.arange(4) + np.arange(4), rtol=1e-6)
+    assert (loaded, log.count("kiln: declined")) == (False, 1)
+
+
 CUSTOM = """
 import json
 import mindspore as ms

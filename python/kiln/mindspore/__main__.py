@@ -1,4 +1,8 @@
-"""Runs a MindSpore script with CPU fusion on, and Kiln as its build server."""
+"""Usage: python -m kiln.mindspore [--python PYTHON] SCRIPT [ARGUMENT...]
+
+Runs a MindSpore script with CPU fusion on, and Kiln as its build server.
+PYTHON is the interpreter that has MindSpore, if that is not this one.
+"""
 
 import os
 import sys
@@ -14,11 +18,21 @@ def interpreter_options() -> list[str]:
     return separate if joined == "-" else [*separate, joined]
 
 
-if __name__ == "__main__":
-    asks_for_help = sys.argv[1:2] in (["-h"], ["--help"])
-    if asks_for_help or len(sys.argv) < 2:
-        usage = f"Usage: python -m kiln.mindspore SCRIPT [ARGUMENT...]\n\n{__doc__}"
-        print(usage, file=sys.stdout if asks_for_help else sys.stderr)
-        sys.exit(0 if asks_for_help else 2)
+def main(arguments: list[str]) -> int:
+    python, command = sys.executable, arguments
+    if arguments[:1] == ["--python"]:
+        python, command = "".join(arguments[1:2]), arguments[2:]
+    asks_for_help = command[:1] in (["-h"], ["--help"])
+    if asks_for_help or not command:
+        print(__doc__, end="", file=sys.stdout if asks_for_help else sys.stderr)
+        return 0 if asks_for_help else 2
     enable()
-    os.execv(sys.executable, [sys.executable, *interpreter_options(), *sys.argv[1:]])
+    try:
+        os.execvp(python, [python, *interpreter_options(), *command])
+    except OSError as error:
+        print(f"kiln.mindspore: cannot run {python!r}: {error.strerror}", file=sys.stderr)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
