@@ -178,6 +178,16 @@ def test_text_and_binary_mix_across_reads(server):
     assert server.get_bytes(" ".join(f"v{i}" for i in range(12))) == binary(*arrays)
 
 
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_large_binary_values_follow_one_another(threads):
+    rng = np.random.default_rng(4)
+    arrays = [rng.integers(0, 256, size, np.uint8) for size in (5 << 20, 3, (3 << 20) + 12345, 1000)]
+    Path("large").write_bytes(binary(*arrays))
+    with example_client("--threads", threads) as client:
+        client("restore large a []u8 b []u8 c []u8 d []u8")
+        assert client.get_bytes("a b c d") == binary(*arrays)
+
+
 @pytest.mark.skipif(not CORPUS.exists(), reason="no corpus")
 def test_corpus(server):
     rows = list(csv.DictReader((CORPUS / "INDEX.tsv").read_text().splitlines(), delimiter="\t"))

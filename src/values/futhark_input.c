@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { WINDOW_BYTES = 64 << 10, FIRST_READ_BYTES = 4 << 10 };
+enum { WINDOW_BYTES = 64 << 10, FIRST_READ_BYTES = 4 << 10, PIECE_BYTES = 256 << 10, SHARED_READ_BYTES = 1 << 20 };
 
 static const char byte_order_mark[] = "\xef\xbb\xbf", no_break_space[] = "\xc2\xa0";
 
@@ -24,11 +24,17 @@ struct futhark_input futhark_input_of_bytes(struct span bytes) {
   return in;
 }
 
-kiln_status futhark_input_of_file(int fd, struct futhark_input *out, kiln_error *err) {
+kiln_status futhark_input_of_file(int fd, struct thread_pool *threads, struct futhark_input *out, kiln_error *err) {
   struct stat info;
   bool is_sized = fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && info.st_size;
   char *window = malloc(WINDOW_BYTES);
-  *out = (struct futhark_input){window, window, 1, window, fd, is_sized ? (uint64_t)info.st_size : UINT64_MAX, 0};
+  *out = (struct futhark_input){window,
+                                window,
+                                1,
+                                window,
+                                fd,
+                                .unread = is_sized ? (uint64_t)info.st_size : UINT64_MAX,
+                                .threads = is_sized ? threads : NULL};
   if (!window) return kiln_no_memory(err);
   out->end += read_some(out, window, FIRST_READ_BYTES); // Little, since binary elements would be copied twice.
   futhark_input_match(out, byte_order_mark);
@@ -53,10 +59,37 @@ bool futhark_input_may_hold(const struct futhark_input *in, size_t size) {
   return size <= held || size - held <= in->unread;
 }
 
+struct shared_read {
+  int fd;
+  off_t offset;
+  char *into;
+};
+
+static int32_t read_pieces(const void *frame, int64_t begin, int64_t end) {
+  const struct shared_read *job = frame;
+  for (int64_t at = begin * PIECE_BYTES; at < end * PIECE_BYTES; at += PIECE_BYTES) {
+    if (pread(job->fd, job->into + at, PIECE_BYTES, job->offset + at) != PIECE_BYTES) return 1;
+  }
+  return MODULE_OK;
+}
+
+// One core cannot copy out of the page cache as fast as memory allows. Returns how many bytes were read. After any
+// fault that is 0, and a plain read finds the cause.
+static size_t read_on_all_threads(struct futhark_input *in, void *into, size_t size) {
+  if (!in->threads || size < SHARED_READ_BYTES || size > in->unread) return 0;
+  struct shared_read job = {in->fd, lseek(in->fd, 0, SEEK_CUR), into};
+  size_t done = size - size % PIECE_BYTES;
+  if (thread_pool_launch(in->threads, read_pieces, &job, (int64_t)(done / PIECE_BYTES)) != MODULE_OK) return 0;
+  if (lseek(in->fd, (off_t)done, SEEK_CUR) < 0) return 0;
+  in->unread -= done;
+  return done;
+}
+
 bool futhark_input_take(struct futhark_input *in, void *into, size_t size) {
   size_t held = (size_t)(in->end - in->at), done = size < held ? size : held;
   if (done) memcpy(into, in->at, done);
   in->at += done;
+  done += read_on_all_threads(in, (char *)into + done, size - done);
   while (done < size && in->unread) done += read_some(in, (char *)into + done, size - done);
   return done == size;
 }

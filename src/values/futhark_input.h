@@ -4,19 +4,21 @@
 #define KILN_VALUES_FUTHARK_INPUT_H
 
 #include "base/bytes.h"
+#include "runtime/thread_pool.h"
 
 struct futhark_input {
   const char *at, *end; // What has been read and not yet taken.
   size_t line;
   char *window; // NULL for bytes in memory.
   int fd;
-  uint64_t unread; // At most this much of the file follows `end`.
-  int error;       // The errno that ended reading, or 0.
+  uint64_t unread;             // At most this much of the file follows `end`.
+  int error;                   // The errno that ended reading, or 0.
+  struct thread_pool *threads; // If not NULL, the file is a regular one, and these share its large reads.
 };
 
 // Both skip a byte order mark. They borrow their source until futhark_input_close().
 struct futhark_input futhark_input_of_bytes(struct span bytes);
-kiln_status futhark_input_of_file(int fd, struct futhark_input *out, kiln_error *err);
+kiln_status futhark_input_of_file(int fd, struct thread_pool *threads, struct futhark_input *out, kiln_error *err);
 void futhark_input_close(struct futhark_input *in);
 
 void futhark_input_refill(struct futhark_input *in, size_t size);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "api/context.h"
 #include "serve/futhark/session.h"
 #include "values/futhark.h"
 #include "values/futhark_store.h"
@@ -54,7 +55,8 @@ kiln_status do_restore(struct session *session, struct words args, kiln_error *e
   int fd = TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY));
   if (fd < 0) return kiln_fail_errno(err, "Failed to open %s", path);
   struct futhark_reader reader = {0};
-  kiln_status status = futhark_input_of_file(fd, &reader.in, err);
+  struct thread_pool *threads = session->service->context->builder.runtime->host.threads;
+  kiln_status status = futhark_input_of_file(fd, threads, &reader.in, err);
   if (status == KILN_OK) status = restore_all(session, &reader, path, words_from(args, 1), err);
   errno = reader.in.error;
   if (reader.in.error) status = kiln_fail_errno(err, "Failed to read %s", path);
