@@ -170,6 +170,12 @@ def test_numbers_near_a_tie_are_rounded_once(server, name):
     assert server.parse(f"[{','.join(words)}]", f"[]{name}").view(unsigned).tolist() == expected
 
 
+def test_every_f16_survives_its_shortest_text(server):
+    array = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    array = array[np.isfinite(array)]
+    assert binary(server.parse(f"[{', '.join(map(str, array))}]", "[]f16")) == binary(array)
+
+
 def test_text_and_binary_mix_across_reads(server):
     rng = np.random.default_rng(2)
     arrays = [rng.integers(-99, 99, size, np.int16) for size in rng.integers(1, 40000, 12)]

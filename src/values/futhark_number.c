@@ -10,7 +10,7 @@
 
 #include "base/dtype.h"
 
-enum { MAX_EXACT_DIGITS = 19, POWER_STEP = 28 };
+enum { MAX_EXACT_DIGITS = 19, POWER_STEP = 28, LONGEST_PLAIN_WORD = 60 };
 
 _Static_assert(LDBL_MANT_DIG >= 64, "a long double must hold any uint64_t");
 
@@ -46,19 +46,29 @@ static inline bool round_to(kiln_dtype dtype, long double value, uint64_t *bits)
 
 // ---- Plain decimals ----
 
-// Both operands are exact, so the result is rounded once. Narrowing it rounds alike unless it lies exactly on a tie.
+// Rounds a float64 that is itself rounded, and not negative. That is right unless it lies exactly on a tie, which this
+// refuses, along with results at either end of the range.
+static inline bool narrow_unless_tied(uint64_t wide, int width, int fraction_bits, uint64_t *out) {
+  int dropped = DBL_MANT_DIG - 1 - fraction_bits;
+  uint64_t half = UINT64_C(1) << (dropped - 1), bias = (UINT64_C(1) << (width - 2 - fraction_bits)) - 1;
+  *out = wide ? ((wide + half) >> dropped) - ((DBL_MAX_EXP - 1 - bias) << fraction_bits) : 0;
+  uint64_t exponent_field = *out >> fraction_bits;
+  return !wide || (wide % (2 * half) != half && exponent_field >= 2 && exponent_field <= 2 * bias);
+}
+
+// Both operands are exact, so the float64 is rounded once.
 static inline bool scale_exactly(uint64_t digits, int exponent, bool negative, kiln_dtype dtype, uint64_t *bits) {
   static const double powers[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10, 1e11,
                                   1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
   size_t distance = (size_t)abs(exponent);
-  if (digits >> DBL_MANT_DIG || distance >= COUNT_OF(powers) || dtype == KILN_FLOAT16) return false;
+  if (digits >> DBL_MANT_DIG || distance >= COUNT_OF(powers)) return false;
   union float_bits wide = {.f64 = exponent < 0 ? (double)digits / powers[distance] : (double)digits * powers[distance]};
-  wide.bits |= (uint64_t)negative << 63;
-  union float_bits narrow = {.bits = 0};
-  narrow.f32 = (float)wide.f64;
-  *bits = dtype == KILN_FLOAT64 ? wide.bits : narrow.bits;
-  uint64_t dropped = wide.bits << (64 - (DBL_MANT_DIG - FLT_MANT_DIG));
-  return dtype == KILN_FLOAT64 || dropped != UINT64_C(1) << 63;
+  int width = dtype == KILN_FLOAT64 ? 64 : dtype == KILN_FLOAT32 ? 32 : 16;
+  *bits = wide.bits;
+  if (width == 32 && !narrow_unless_tied(wide.bits, 32, 23, bits)) return false;
+  if (width == 16 && !narrow_unless_tied(wide.bits, 16, 10, bits)) return false;
+  *bits |= (uint64_t)negative << (width - 1);
+  return true;
 }
 
 // The estimate takes three roundings of 2^-64 each. If both ends of a wider interval round alike, so does the truth.
@@ -95,13 +105,16 @@ static const char *take_exponent(const char *at, const char *end, int *exponent)
   return after;
 }
 
-static const char *take_suffix(const char *at, const char *end, kiln_dtype dtype) {
+static inline const char *take_suffix(const char *at, const char *end, kiln_dtype dtype) {
+  if (at == end || *at == ',') return at;
   const char *name = futhark_primitive_name(dtype);
   if (end - at < 3 || at[0] != name[0] || at[1] != name[1]) return at;
   return !name[2] ? at + 2 : at[2] == name[2] ? at + 3 : at;
 }
 
-const char *futhark_decimal_parse(const char *text, const char *end, kiln_dtype dtype, uint64_t *bits) {
+// Returns where the number ends, or NULL.
+__attribute__((always_inline)) static inline const char *parse_decimal(const char *text, const char *end,
+                                                                       kiln_dtype dtype, uint64_t *bits) {
   if (dtype == KILN_BOOL) {
     *bits = end - text >= 4 && memcmp(text, "true", 4) == 0;
     return *bits ? text + 4 : end - text >= 5 && memcmp(text, "false", 5) == 0 ? text + 5 : NULL;
@@ -132,6 +145,23 @@ const char *futhark_decimal_parse(const char *text, const char *end, kiln_dtype 
   bool is_rounded = at && (scale_exactly(digits, exponent, negative, dtype, bits) ||
                            scale_by_ten(digits, exponent, negative, dtype, bits));
   return is_rounded ? take_suffix(at, end, dtype) : NULL;
+}
+
+size_t futhark_row_parse(const char **text, const char *end, kiln_dtype dtype, void *elements, size_t most) {
+  const char *at = *text;
+  size_t count = 0, width = kiln_dtype_size(dtype);
+  while (count < most && end - at > LONGEST_PLAIN_WORD + 1) {
+    uint64_t bits;
+    const char *after = parse_decimal(at, at + LONGEST_PLAIN_WORD, dtype, &bits);
+    if (!after || (*after != ',' && *after != ']')) break;
+    memcpy((char *)elements + width * count++, &bits, sizeof bits);
+    at = after;
+    if (*at == ']') break;
+    at++;
+    while (at < end && *at == ' ') at++;
+  }
+  *text = at;
+  return count;
 }
 
 // ---- Every other spelling ----
@@ -228,7 +258,7 @@ kiln_status futhark_scalar_parse(struct span word, kiln_dtype dtype, uint64_t *b
   for (size_t i = 0; i < word.size; i++) {
     if (letters[i] != '_') text[size++] = letters[i];
   }
-  if (size && futhark_decimal_parse(text, text + size, dtype, bits) == text + size) return KILN_OK;
+  if (size && parse_decimal(text, text + size, dtype, bits) == text + size) return KILN_OK;
 
   bool negative = *text == '-';
   char *number = text + (negative || *text == '+');

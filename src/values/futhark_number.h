@@ -6,9 +6,10 @@
 
 enum { FUTHARK_MAX_WORD = 2048 }; // Room for any float64 with all its digits.
 
-// Reads the commonest spellings, a plain decimal with or without its suffix, from the start of `text`. Returns where
-// that ends, or NULL if it takes futhark_scalar_parse() to say more.
-const char *futhark_decimal_parse(const char *text, const char *end, kiln_dtype dtype, uint64_t *bits);
+// Reads up to `most` elements of a row in the commonest spelling: plain decimals, with or without the suffix, each
+// followed at once by ',' or ']'. Returns how many, and moves *text past the last comma or up to the bracket. It stops
+// short of `end`, and at whatever needs futhark_scalar_parse(). It may write 8 bytes past the last element.
+size_t futhark_row_parse(const char **text, const char *end, kiln_dtype dtype, void *elements, size_t most);
 
 // Reads a whole word of at most FUTHARK_MAX_WORD bytes. A float is rounded once, to nearest even. A finite number
 // outside the type's range is an error, unless it has a suffix and is one of the idioms in futhark_number.c.

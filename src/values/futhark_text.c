@@ -7,7 +7,7 @@
 
 #include "values/futhark_number.h"
 
-enum { BATCH_BYTES = 8 << 10, SHORT_WORD = 60, UNKNOWN = -1 };
+enum { BATCH_BYTES = 8 << 10, UNKNOWN = -1 };
 
 struct parser {
   struct futhark_input *in;
@@ -192,25 +192,24 @@ static kiln_status read_string_body(struct parser *p, int axis, kiln_error *err)
 
 static kiln_status read_part(struct parser *p, int axis, kiln_error *err);
 
-// Finds the end of a number that nobody has asked for yet.
-static inline const char *skip_decimal(const char *at, const char *end) {
-  if (*at != '-' && (unsigned)(*at - '0') >= 10) return NULL;
-  while (word_continues(at, end)) at++;
-  return at;
+// Like futhark_row_parse(), for one number whose type nobody has asked for yet.
+static bool skip_element(struct futhark_input *in) {
+  const char *at = in->at;
+  while (word_continues(at, in->end)) at++;
+  if (at == in->at || at == in->end || (*at != ',' && *at != ']')) return false;
+  in->at = at + (*at == ',');
+  return true;
 }
 
-// Nearly every byte of a large file goes through here. What follows the number is in view too.
-static inline bool take_decimal(struct parser *p, int axis) {
-  struct futhark_input *in = p->in;
-  if (axis != p->tensor->rank || in->end - in->at < SHORT_WORD + 2) return false;
-  uint64_t bits = 0;
-  const char *end = in->at + SHORT_WORD;
-  const char *after =
-      p->expected ? futhark_decimal_parse(in->at, end, p->expected->dtype, &bits) : skip_decimal(in->at, end);
-  if (!after || after == end || word_continues(after, in->end)) return false;
-  in->at = after;
-  put_element(p, bits);
-  return true;
+// Nearly every byte of a large file goes through here. Returns how many elements it took, with their commas.
+static size_t take_plain_elements(struct parser *p, int axis) {
+  if (axis != p->tensor->rank) return 0;
+  if (!p->expected) return skip_element(p->in);
+  size_t most = (BATCH_BYTES - p->batched) >> __builtin_ctzl(p->width);
+  size_t count = futhark_row_parse(&p->in->at, p->in->end, p->expected->dtype, p->batch + p->batched, most);
+  p->batched += count * p->width;
+  if (p->batched == BATCH_BYTES) flush_batch(p);
+  return count;
 }
 
 // "[]" says nothing of the axes inside it.
@@ -220,16 +219,23 @@ static kiln_status settle_bare_brackets(struct parser *p, int axis, kiln_error *
   return settle_rank(p, rank, err);
 }
 
-// What follows '['. The last comma is optional, and so are those between rows.
+// The last comma is optional, and so are those between rows.
+static kiln_status read_part_and_comma(struct parser *p, int axis, kiln_error *err) {
+  TRY(read_part(p, axis, err));
+  if (take_mark(p->in, ',')) return KILN_OK;
+  int next = futhark_input_peek(p->in);
+  return next == ']' || next == '[' ? KILN_OK : unexpected(p->in, "',' or ']'", err);
+}
+
+// What follows '['.
 static kiln_status read_array_body(struct parser *p, int axis, kiln_error *err) {
   if (axis == KILN_MAX_RANK) return refuse_depth(err);
   int64_t size = 0;
-  for (; !take_mark(p->in, ']'); size++) {
-    if (!take_decimal(p, axis + 1)) TRY(read_part(p, axis + 1, err));
+  while (!take_mark(p->in, ']')) {
+    size_t count = take_plain_elements(p, axis + 1);
+    if (!count) TRY(read_part_and_comma(p, axis + 1, err));
+    size += count ? (int64_t)count : 1;
     TRY(check_room(p, err));
-    if (take_mark(p->in, ',')) continue;
-    int next = futhark_input_peek(p->in);
-    if (next != ']' && next != '[') return unexpected(p->in, "',' or ']'", err);
   }
   return size ? settle_size(p, axis, size, err) : settle_bare_brackets(p, axis, err);
 }
