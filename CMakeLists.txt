@@ -95,6 +95,11 @@ endif()
 add_executable(rms_norm examples/rms_norm.c)
 target_link_libraries(rms_norm PRIVATE kiln_shared m)
 
+add_executable(kiln-load bench/net/load.c bench/net/load_grpc.c bench/net/load_http.c)
+add_executable(kiln-echo bench/net/echo.c)
+target_link_libraries(kiln-load PRIVATE kiln_base PkgConfig::NETWORK ${HTTP_PARSER})
+target_link_libraries(kiln-echo PRIVATE kiln_base PkgConfig::NETWORK)
+
 include(CTest)
 if(BUILD_TESTING)
   add_subdirectory(tests/c)
