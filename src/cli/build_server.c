@@ -4,7 +4,8 @@
 #include "cli/cli.h"
 #include "serve/mindspore/server.h"
 
-enum operand { FD_IN, FD_OUT, DESCRIPTOR_COUNT, SCRIPT = DESCRIPTOR_COUNT, PYTHON, OPERAND_COUNT };
+enum operand { FD_IN, FD_OUT, SCRIPT, PYTHON, OPERAND_COUNT };
+enum { DESCRIPTOR_COUNT = 2 };
 
 static enum exit_status serve(const struct settings *settings) {
   const string_list *operands = &settings->operands;
