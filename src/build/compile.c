@@ -10,7 +10,7 @@ enum { MAX_PROGRAMS = 2 };
 struct batch {
   struct builder *builder;
   size_t count;
-  struct request *requests; // One for each job, program after program.
+  struct request *requests; // One for each job, program after program, and room for one more.
   struct stored {
     struct key key;
     bool is_kernel, in_cache;
@@ -23,7 +23,7 @@ struct batch {
 static kiln_status begin_batch(struct batch *batch, struct builder *builder, const struct program *const *programs,
                                size_t program_count, enum request_kind kind, kiln_error *err) {
   size_t count = programs[0]->job_count + (program_count > 1 ? programs[1]->job_count : 0);
-  *batch = (struct batch){builder, .requests = calloc(count, sizeof *batch->requests),
+  *batch = (struct batch){builder, .requests = calloc(count + 1, sizeof *batch->requests),
                           .stored = calloc(count, sizeof *batch->stored)};
   if (!batch->requests || !batch->stored) return kiln_no_memory(err);
   for (size_t p = 0; p < program_count; p++) {
@@ -86,14 +86,29 @@ void write_link_request(struct writer *out, const struct target *target, const s
   for (size_t i = 0; i < count; i++) write_span(out, writer_span(&objects[i].reply));
 }
 
+// The first worker to run out of jobs starts the linker.
+static kiln_status compile_objects(struct batch *batch, const struct target *target, const struct pastime *pastime,
+                                   kiln_error *err) {
+  struct writer name = {0};
+  write_link_request(&name, target, NULL, 0);
+  struct request *start = &batch->requests[batch->count];
+  *start = (struct request){REQUEST_START_LINKER, .body = writer_span(&name)};
+  for (size_t i = 0; i <= batch->count; i++) batch->requests[i].deadline = batch->deadline;
+  kiln_status status = writer_status(&name, err);
+  if (status == KILN_OK)
+    status = worker_pool_run(batch->builder->workers, batch->requests, batch->count + 1, pastime, err);
+  writer_free(&start->reply);
+  writer_free(&name);
+  return status;
+}
+
 // Each program's shared object is the reply to one of `links`.
 static kiln_status compile_and_link(struct batch *batch, const struct program *const *programs, size_t program_count,
                                     struct request *links, kiln_error *err) {
   struct worker_pool *workers = batch->builder->workers;
   const struct pastime storing = {store_new_objects, batch};
   TRY(fetch_objects(batch, err));
-  for (size_t i = 0; i < batch->count; i++) batch->requests[i].deadline = batch->deadline;
-  TRY(worker_pool_run(workers, batch->requests, batch->count, &storing, err));
+  TRY(compile_objects(batch, programs[0]->target, &storing, err));
   struct writer objects[MAX_PROGRAMS] = {0};
   kiln_status status = KILN_OK;
   const struct request *request = batch->requests;

@@ -12,6 +12,8 @@ enum request_kind {
   REQUEST_ASSEMBLY = JOB_TO_ASSEMBLY,
   // The body is a target's name, and then as spans the replies to REQUEST_OBJECT. The reply is a shared object.
   REQUEST_LINK = -1,
+  // The body is a target's name, and the reply is empty. It makes this worker's next link quicker.
+  REQUEST_START_LINKER = -2,
 };
 
 // Each gives KILN_OK, KILN_DEADLINE_EXCEEDED once clock_seconds() passes `deadline`, KILN_UNAVAILABLE if the other side

@@ -15,7 +15,7 @@ static const double lookout_seconds = 0.005;
 
 struct worker {
   struct worker_process process;
-  bool lent;
+  bool lent, has_linker;
   struct request *request;
   double deadline;
   bool is_retry;
@@ -74,28 +74,36 @@ static bool make_workers(struct worker_pool *pool) {
   return made;
 }
 
-// One that is running, if there is any.
-static struct worker *free_worker(struct worker_pool *pool) {
+static bool is_for_linker(enum request_kind kind) { return kind == REQUEST_LINK || kind == REQUEST_START_LINKER; }
+
+// Any worker can do any request, but one that is running does it sooner, and so does a linker that has started.
+static int readiness(const struct worker *worker, enum request_kind kind) {
+  if (!worker->process.pid) return 0;
+  return is_for_linker(kind) && worker->has_linker ? 2 : 1;
+}
+
+static struct worker *free_worker(struct worker_pool *pool, enum request_kind kind) {
   struct worker *found = NULL;
   for (struct worker *worker = pool->workers; worker < pool->workers + pool->count; worker++) {
-    if (worker->lent) continue;
-    if (worker->process.pid) return worker;
-    if (!found) found = worker;
+    if (!worker->lent && (!found || readiness(worker, kind) > readiness(found, kind))) found = worker;
   }
   return found;
 }
 
 // A caller that has workers must not wait for more, nor take one from a caller that has none.
-static struct worker *borrow(struct worker_pool *pool, bool wait) {
+static struct worker *borrow(struct worker_pool *pool, enum request_kind kind, bool wait) {
   lock_take(&pool->lock);
-  struct worker *worker = pool->now_serving == pool->next_ticket ? free_worker(pool) : NULL;
+  struct worker *worker = pool->now_serving == pool->next_ticket ? free_worker(pool, kind) : NULL;
+  // It is not worth a new process just to start the linker sooner.
+  if (worker && !wait && kind == REQUEST_START_LINKER && !worker->process.pid) worker = NULL;
   if (!worker && wait) {
     uint64_t ticket = pool->next_ticket++;
-    while (pool->now_serving != ticket || !(worker = free_worker(pool))) lock_wait(&pool->lock);
+    while (pool->now_serving != ticket || !(worker = free_worker(pool, kind))) lock_wait(&pool->lock);
     pool->now_serving++;
     lock_notify(&pool->lock);
   }
   if (worker) worker->lent = true;
+  if (worker && is_for_linker(kind)) worker->has_linker = kind == REQUEST_START_LINKER;
   lock_give(&pool->lock);
   return worker;
 }
@@ -176,7 +184,7 @@ static kiln_status run_requests(struct worker_pool *pool, struct crew *crew, str
   for (;;) {
     for (; next < end; next++) {
       if (next->answered) continue;
-      struct worker *worker = borrow(pool, crew->count == 0);
+      struct worker *worker = borrow(pool, next->kind, crew->count == 0);
       if (!worker) break;
       crew->workers[crew->count++] = worker;
       worker->request = next;
