@@ -122,6 +122,11 @@ kiln_status planner_run_folding(struct planner *p, node *const *values, size_t c
 // Fills p->live and p->uses.
 bool find_live_nodes(struct planner *p);
 
+// ---- divisions.c ----
+
+// A node with n's value, to within the rules for divisions. NULL in gives NULL out.
+node *replace_division(kiln_graph *g, node *n);
+
 // ---- regroup.c ----
 
 // A node with n's value, which is n unless it reduces or contracts. NULL in gives NULL out.

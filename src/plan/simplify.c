@@ -5,20 +5,20 @@ static bool is_product(const node *n) { return n->kind == NODE_MAP && n->op == K
 
 // Which operand of `n` to contract into it, or NONE. A product with other uses stays, or they would see another value.
 // So do both in a*b - c*d, which must be 0 when they are equal.
-static int product_to_contract(const node *n, const int *uses) {
+static int product_to_contract(const node *n, node *const *rebuilt, const int *uses) {
   if (n->kind != NODE_MAP || (n->op != KILN_ADD && n->op != KILN_SUB)) return NONE;
   if (n->dtype != KILN_FLOAT32 && n->dtype != KILN_FLOAT64) return NONE;
-  if (is_product(n->operands[0]) == is_product(n->operands[1])) return NONE;
-  int side = is_product(n->operands[1]);
+  int side = is_product(rebuilt[n->operands[1]->id]);
+  if (side == is_product(rebuilt[n->operands[0]->id])) return NONE;
   return uses[n->operands[side]->id] == 1 ? side : NONE;
 }
 
 static node *rebuild(struct planner *p, node *n, node *const *rebuilt) {
   kiln_graph *g = p->graph;
-  int side = product_to_contract(n, p->uses);
+  int side = product_to_contract(n, rebuilt, p->uses);
   if (side != NONE) {
-    const node *product = n->operands[side];
-    node *a = rebuilt[product->operands[0]->id], *b = rebuilt[product->operands[1]->id];
+    const node *product = rebuilt[n->operands[side]->id];
+    node *a = product->operands[0], *b = product->operands[1];
     node *c = rebuilt[n->operands[!side]->id];
     if (n->op == KILN_SUB && side == 0) c = kiln_unary(g, KILN_NEG, c);
     if (n->op == KILN_SUB && side == 1) a = kiln_unary(g, KILN_NEG, a);
@@ -43,7 +43,7 @@ bool simplify(struct planner *p) {
   for (size_t i = 0; i < p->live.count; i++) {
     node *n = p->live.items[i];
     g->label = n->label;
-    rebuilt[n->id] = regroup_reduction(g, rebuild(p, n, rebuilt));
+    rebuilt[n->id] = regroup_reduction(g, replace_division(g, rebuild(p, n, rebuilt)));
     if (!rebuilt[n->id]) return false;
   }
   for (size_t i = 0; i < p->port_count; i++) {

@@ -48,16 +48,6 @@ static vec extreme(const struct ir *ir, kiln_op op, kiln_dtype dtype, vec a, vec
   return vec_nan_where(ir, vec_is_nan(ir, b), result, dtype);
 }
 
-static vec divide(const struct ir *ir, kiln_dtype dtype, vec a, vec b) {
-  double divisor;
-  int exponent;
-  // The bound on the exponent keeps the reciprocal normal, so that the product is the same number as the quotient.
-  if (vec_float_constant(&b, &divisor) && fabs(frexp(divisor, &exponent)) == 0.5 && exponent > -126 && exponent < 126) {
-    return vec_fmul(ir, a, vec_number(ir, dtype, 1 / divisor));
-  }
-  return vec_fdiv(ir, a, b);
-}
-
 static vec square(const struct ir *ir, vec x) { return vec_fmul(ir, x, x); }
 
 // pow(x, 0.5), which unlike sqrt takes -0 to 0 and -inf to inf.
@@ -104,7 +94,7 @@ vec emit_float_op(struct ir *ir, kiln_op op, kiln_dtype dtype, const vec *operan
     case KILN_SUB: return vec_fsub(ir, a, operands[1]);
     case KILN_MUL: return vec_fmul(ir, a, operands[1]);
     case KILN_MULTIPLY_ADD: return vec_multiply_add(ir, a, operands[1], operands[2]);
-    case KILN_DIV: return divide(ir, dtype, a, operands[1]);
+    case KILN_DIV: return vec_fdiv(ir, a, operands[1]);
     case KILN_FLOOR_DIV:
     case KILN_REM:
     case KILN_MOD: return emit_float_remainder(ir, op, dtype, a, operands[1]);
