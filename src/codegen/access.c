@@ -368,6 +368,21 @@ static bool may_stream(const struct emitter *e, const struct access *a) {
   return whole && a->layout.lanes * size >= 16 && a->layout.lanes * size * a->layout.parts % CACHE_LINE == 0;
 }
 
+void prefetch_later_rows(struct emitter *e) {
+  const struct kernel *k = e->kernel;
+  const struct ir *ir = &e->ir;
+  int axis = last_axis(kernel_kept_axes(k));
+  for (const struct instr *in = k->instrs; e->schedule->rows_ahead && in != k->instrs + k->instr_count; in++) {
+    if (!is_plain_access(in) || in->in_place || !has_axis(in->axes, axis) || !dim_is(in->steps[e->step.axis], 1))
+      continue;
+    struct access a = describe_access(e, in);
+    if (may_stream(e, &a)) continue;
+    LLVMValueRef ahead = size_times(ir, size_of(e, in->steps[axis]), e->schedule->rows_ahead);
+    for (int at = 0; at < e->step.active; at += CACHE_LINE / (int)kiln_dtype_size(in->dtype))
+      prefetch_into_l2(ir, element_at(ir, in->dtype, a.base, size_plus(ir, ahead, at)));
+  }
+}
+
 void emit_store(struct emitter *e, const struct instr *in) {
   const struct ir *ir = &e->ir;
   struct access a = describe_access(e, in);

@@ -83,14 +83,6 @@ static vec lanes_from(const struct ir *ir, LLVMValueRef a, LLVMValueRef b, int f
   return vec_of(ir_shuffle(ir, a, b, picks, count));
 }
 
-vec fold_lanes(struct emitter *e, const struct instr *in, kiln_dtype dtype, vec part) {
-  for (int half = vec_lanes(&part) / 2; half > 0; half /= 2) {
-    part = combine(e, in, dtype, lanes_from(&e->ir, part.parts[0], NULL, 0, 1, half),
-                   lanes_from(&e->ir, part.parts[0], NULL, half, 1, half));
-  }
-  return part;
-}
-
 // Leaves one part for each row.
 static vec fold_each_row(struct emitter *e, const struct instr *in, vec rows, int parts_per_row) {
   vec folded = {.count = rows.count / parts_per_row};
@@ -116,6 +108,11 @@ static vec halve_rows(struct emitter *e, const struct instr *in, vec rows, int l
     }
   }
   return combine(e, in, in->dtype, sides[0], sides[1]);
+}
+
+vec fold_rows(struct emitter *e, const struct instr *in, vec rows) {
+  for (int length = vec_lanes(&rows); length > 1; length /= 2) rows = halve_rows(e, in, rows, length);
+  return rows;
 }
 
 static vec fold_columns(struct emitter *e, const struct instr *in, vec rows, int length) {

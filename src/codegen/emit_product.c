@@ -43,7 +43,7 @@ static struct step group_step(const struct emitter *e) {
 static LLVMValueRef lay_out_depth(const struct emitter *e, struct stash *stash, int64_t step) {
   const struct schedule *s = e->schedule;
   stash->steps[s->depth_axis] = size_constant(&e->ir, step);
-  LLVMValueRef length = size_round_up(&e->ir, tile_length(e, s->depth_axis), s->lanes);
+  LLVMValueRef length = size_round_up(&e->ir, e->longest[s->depth_axis], s->lanes);
   return stash_lay_out(e, stash, outer_depth_axes(e), size_times(&e->ir, length, step));
 }
 
@@ -53,7 +53,7 @@ static LLVMValueRef lay_out_columns(const struct emitter *e, struct stash *stash
   const struct schedule *s = e->schedule;
   LLVMValueRef lanes = size_constant(ir, s->lanes);
   stash->steps[s->vector_axis] = size_div_up(ir, step, lanes);
-  LLVMValueRef row = size_mul(ir, size_div_up(ir, tile_length(e, s->vector_axis), lanes), step);
+  LLVMValueRef row = size_mul(ir, size_div_up(ir, e->longest[s->vector_axis], lanes), step);
   return size_add(ir, stash_lay_out(e, stash, outer_column_axes(e), row), size_times(ir, step, s->parts - 1));
 }
 
@@ -69,7 +69,7 @@ static void reserve_stashes(struct product *p) {
 
   p->row_step = lay_out_columns(e, p->results, size_constant(ir, s->lanes));
   LLVMValueRef rows = size_constant(ir, 1);
-  EACH_AXIS(axis, p->deep ? s->row_axes : 0) rows = size_mul(ir, rows, tile_length(e, axis));
+  EACH_AXIS(axis, p->deep ? s->row_axes : 0) rows = size_mul(ir, rows, e->longest[axis]);
   stash_reserve(e, p->results, total_type(e, &e->kernel->instrs[p->sum]),
                 size_mul(ir, size_round_up(ir, rows, s->tile_rows), p->row_step));
 
@@ -124,8 +124,8 @@ static void bind_row(struct emitter *e, LLVMValueRef row) {
     axes = without_axis(axes, axis);
     LLVMValueRef digit = row;
     if (axes) {
-      digit = LLVMBuildURem(ir->builder, row, tile_length(e, axis), "");
-      row = LLVMBuildUDiv(ir->builder, row, tile_length(e, axis), "");
+      digit = LLVMBuildURem(ir->builder, row, e->longest[axis], "");
+      row = LLVMBuildUDiv(ir->builder, row, e->longest[axis], "");
     }
     bind_axis(e, axis, size_add(ir, e->ranges[axis].begin, digit));
   }
@@ -259,7 +259,7 @@ static LLVMValueRef prefetch_offset(const struct product *p, LLVMValueRef first_
   const dim *steps = e->kernel->instrs[s->right].steps;
   int64_t width = (int64_t)s->parts * s->lanes;
   LLVMValueRef deeper = size_times(ir, range_volume(e, e->kernel->reduced), width);
-  LLVMValueRef onward = size_mul(ir, tile_length(e, s->vector_axis), size_of(e, steps[s->vector_axis]));
+  LLVMValueRef onward = size_mul(ir, e->longest[s->vector_axis], size_of(e, steps[s->vector_axis]));
   EACH_AXIS(axis, e->kernel->reduced)
     onward = size_sub(ir, onward, size_mul(ir, e->ranges[axis].begin, size_of(e, steps[axis])));
   LLVMValueRef share = LLVMBuildURem(ir->builder, size_div_up(ir, first_row, size_constant(ir, s->tile_rows)),

@@ -10,8 +10,8 @@ static void reserve_transposed(struct emitter *e, int instr) {
   const struct schedule *s = e->schedule;
   struct stash *stash = &e->stashes[instr];
   stash->steps[s->vector_axis] = size_constant(ir, 1);
-  stash->steps[s->cross_axis] = size_round_up(ir, tile_length(e, s->vector_axis), s->lanes);
-  LLVMValueRef rows = size_round_up(ir, tile_length(e, s->cross_axis), KERNEL_MAX_TRANSPOSE);
+  stash->steps[s->cross_axis] = size_round_up(ir, e->longest[s->vector_axis], s->lanes);
+  LLVMValueRef rows = size_round_up(ir, e->longest[s->cross_axis], KERNEL_MAX_TRANSPOSE);
   stash_reserve(e, stash, e->kernel->instrs[instr].dtype, size_mul(ir, rows, stash->steps[s->cross_axis]));
 }
 

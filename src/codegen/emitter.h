@@ -55,7 +55,8 @@ struct emitter {
   struct loop unit_loop;
   LLVMValueRef partial_offset; // Where this unit's partial results go.
 
-  struct range ranges[KERNEL_MAX_AXES]; // Of the current tile.
+  struct range ranges[KERNEL_MAX_AXES];  // Of the current tile.
+  LLVMValueRef longest[KERNEL_MAX_AXES]; // How long each range can be.
   LLVMValueRef indices[KERNEL_MAX_AXES];
   axis_set bound;
   struct step step;
@@ -79,8 +80,7 @@ struct emitter {
 kiln_status emit_kernel(struct ir *ir, const struct kernel *kernel, const char *name, kiln_error *err);
 LLVMValueRef size_of(const struct emitter *e, dim d);
 LLVMValueRef range_length(const struct emitter *e, int axis);
-// The longest that the range of an axis can be.
-LLVMValueRef tile_length(const struct emitter *e, int axis);
+
 // How many tiles `axes` make, counting an empty axis as one.
 LLVMValueRef tile_count(const struct emitter *e, axis_set axes);
 // Sets the ranges of `axes` to those of their tile with this number.
@@ -149,6 +149,8 @@ LLVMValueRef load_vector(const struct ir *ir, kiln_dtype dtype, LLVMValueRef add
 LLVMValueRef store_vector(const struct ir *ir, kiln_dtype dtype, LLVMValueRef address, LLVMValueRef value);
 
 void prefetch_into_l2(const struct ir *ir, LLVMValueRef address);
+// Asks for what this step will read and write `rows_ahead` rows on.
+void prefetch_later_rows(struct emitter *e);
 
 // ---- stash.c ----
 
@@ -161,6 +163,7 @@ void stash_reserve_tile(struct emitter *e, struct stash *stash, kiln_dtype dtype
 void reserve_kept_values(struct emitter *e, axis_set across);
 // What has been kept so far may be read from now on.
 void release_kept_values(struct emitter *e);
+LLVMValueRef stash_start(const struct emitter *e, const struct stash *stash);
 LLVMValueRef stash_address(const struct emitter *e, const struct stash *stash);
 // These two move the current step.
 vec stash_load(const struct emitter *e, const struct stash *stash);
@@ -195,7 +198,8 @@ vec combine(struct emitter *e, const struct instr *in, kiln_dtype dtype, vec a, 
 vec add_to_total(struct emitter *e, int instr, vec total, vec block);
 void accumulate(struct emitter *e, int instr);
 vec fold_parts(struct emitter *e, const struct instr *in, vec parts);
-vec fold_lanes(struct emitter *e, const struct instr *in, kiln_dtype dtype, vec part);
+// Folds each part into one lane. The parts are a power of two, and no more than their lanes.
+vec fold_rows(struct emitter *e, const struct instr *in, vec rows);
 // For rows that lie whole in the current step.
 vec reduce_within_step(struct emitter *e, const struct instr *in);
 vec emit_scan(struct emitter *e, int instr);

@@ -5,7 +5,7 @@
 LLVMValueRef stash_lay_out(const struct emitter *e, struct stash *stash, axis_set axes, LLVMValueRef length) {
   for (; axes; axes = without_axis(axes, innermost(axes))) {
     stash->steps[innermost(axes)] = length;
-    length = size_mul(&e->ir, length, tile_length(e, innermost(axes)));
+    length = size_mul(&e->ir, length, e->longest[innermost(axes)]);
   }
   return length;
 }
@@ -22,7 +22,7 @@ void stash_reserve(struct emitter *e, struct stash *stash, kiln_dtype dtype, LLV
 void stash_reserve_tile(struct emitter *e, struct stash *stash, kiln_dtype dtype, axis_set outer) {
   int axis = e->schedule->vector_axis;
   stash->steps[axis] = size_constant(&e->ir, 1);
-  LLVMValueRef length = size_round_up(&e->ir, tile_length(e, axis), e->schedule->lanes);
+  LLVMValueRef length = size_round_up(&e->ir, e->longest[axis], e->schedule->lanes);
   stash_reserve(e, stash, dtype, stash_lay_out(e, stash, without_axis(outer, axis), length));
 }
 
@@ -38,6 +38,10 @@ void release_kept_values(struct emitter *e) {
   EACH_INSTR(i, e) e->stashes[i].readable |= e->stashes[i].written;
 }
 
+LLVMValueRef stash_start(const struct emitter *e, const struct stash *stash) {
+  return element_at(&e->ir, KILN_UINT8, e->scratch, stash->scratch_offset);
+}
+
 LLVMValueRef stash_address(const struct emitter *e, const struct stash *stash) {
   const struct ir *ir = &e->ir;
   LLVMValueRef offset = stash->shift;
@@ -46,10 +50,11 @@ LLVMValueRef stash_address(const struct emitter *e, const struct stash *stash) {
     offset =
         size_add(ir, offset, size_mul(ir, size_sub(ir, e->indices[axis], e->ranges[axis].begin), stash->steps[axis]));
   }
-  return element_at(ir, stash->dtype, element_at(ir, KILN_UINT8, e->scratch, stash->scratch_offset), offset);
+  return element_at(ir, stash->dtype, stash_start(e, stash), offset);
 }
 
 static LLVMValueRef part_address(const struct emitter *e, const struct stash *stash, LLVMValueRef address, int part) {
+  if (part == 0) return address;
   return element_at(&e->ir, stash->dtype, address,
                     size_times(&e->ir, stash->steps[e->step.axis], (int64_t)part * e->step.lanes));
 }

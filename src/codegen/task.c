@@ -12,11 +12,6 @@ LLVMValueRef range_length(const struct emitter *e, int axis) {
   return size_sub(&e->ir, e->ranges[axis].end, e->ranges[axis].begin);
 }
 
-LLVMValueRef tile_length(const struct emitter *e, int axis) {
-  LLVMValueRef tile = size_of(e, e->schedule->tiles[axis]);
-  return dim_is(e->schedule->tiles[axis], 1) ? tile : size_min(&e->ir, tile, size_of(e, e->kernel->extents[axis]));
-}
-
 LLVMValueRef tile_count(const struct emitter *e, axis_set axes) {
   const struct ir *ir = &e->ir;
   LLVMValueRef count = size_constant(ir, 1), one = count;
@@ -98,7 +93,11 @@ static void read_frame(struct emitter *e) {
   for (int i = 0; i < k->buffer_count; i++) e->buffers[i] = load_word(ir, pointer_type(ir), frame, word++);
   for (int i = 0; i < k->dims->symbol_count; i++)
     e->arguments[i] = load_word(ir, ir_type(ir, KILN_INT64), frame, word++);
-  EACH_AXIS(axis, kernel_axes(k)) e->ranges[axis] = (struct range){size_constant(ir, 0), size_of(e, k->extents[axis])};
+  EACH_AXIS(axis, kernel_axes(k)) {
+    LLVMValueRef extent = size_of(e, k->extents[axis]), tile = size_of(e, e->schedule->tiles[axis]);
+    e->ranges[axis] = (struct range){size_constant(ir, 0), extent};
+    e->longest[axis] = dim_is(e->schedule->tiles[axis], 1) ? tile : size_min(ir, tile, extent);
+  }
 }
 
 static void finish_function(struct emitter *e) {

@@ -10,7 +10,7 @@ void reserve_strip(struct emitter *e) {
   const struct ir *ir = &e->ir;
   const struct schedule *s = e->schedule;
   // One vector more keeps the lines on different cache sets.
-  LLVMValueRef line = size_plus(ir, size_round_up(ir, tile_length(e, s->cross_axis), s->lanes), s->lanes);
+  LLVMValueRef line = size_plus(ir, size_round_up(ir, e->longest[s->cross_axis], s->lanes), s->lanes);
   e->strip.steps[s->cross_axis] = size_constant(ir, 1);
   e->strip_line = line;
   stash_reserve(e, &e->strip, KILN_FLOAT64, size_times(ir, line, side_of(s)));

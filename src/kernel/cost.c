@@ -6,8 +6,9 @@
 enum {
   INSTRUCTION_LATENCY = 3,
 
-  LOOP_COST = 4,         // Of starting a vector loop.
-  TRANSPOSE_COST = 9,    // For each vector.
+  LOOP_COST = 4,      // Of starting a vector loop.
+  TRANSPOSE_COST = 9, // For each vector.
+  PHASED_ROW_VECTORS = 4,
   MAX_PACKED_COST = 512, // Of all the parts in one step: bounds the size of the code.
 };
 
@@ -26,13 +27,7 @@ double instr_cost(const struct kernel *k, const struct instr *in) {
     default: return 1;
   }
   double rounding = dtype_for_arithmetic(in->dtype) == in->dtype ? 0 : 2;
-  const struct instr *second = in->operands[1] == NONE ? NULL : &k->instrs[in->operands[1]];
-  if (second && second->kind == INSTR_CONSTANT) {
-    int exponent;
-    if (in->op == KILN_POW) return rounding + 4;
-    if (in->op == KILN_DIV && frexp(element_to_double(second->dtype, second->bits), &exponent) == 0.5)
-      return rounding + 1;
-  }
+  if (in->op == KILN_POW && k->instrs[in->operands[1]].kind == INSTR_CONSTANT) return rounding + 4;
   return rounding + op_info(in->op)->cost;
 }
 
@@ -202,6 +197,7 @@ static void consider_padded_rows(const struct kernel *k, struct vector_choice ch
   choice.lanes = lanes_within(choice.lanes, kiln_size(choice.group));
   int per_row = (choice.group + choice.lanes - 1) / choice.lanes, most = k->target->vector_registers / 4, rows = 1;
   double cost = cost_along(k, choice.packed_axes) * per_row, allowed = allowed_code(best);
+  if (k->phase_count > 1 && per_row > PHASED_ROW_VECTORS) return; // Blocks of rows hide the waits better.
   if (per_row > most || (per_row > 1 && cost > MAX_PACKED_COST)) return;
   while (2 * rows * per_row <= 2 * most && 2 * rows * cost <= allowed &&
          2 * rows <= fmin(choice.lanes, estimated_volume(k, axis_bit(choice.axis))))

@@ -75,6 +75,8 @@ static void code_schedule(struct codec *c, const struct kernel *k, struct schedu
   CODE(c, s->is_large, 0, 1);
   CODE(c, s->prefetch_axis, NONE, k->axis_count - 1);
   code_dim(c, &s->prefetch_distance);
+  CODE(c, s->tile_rows, 1, s->kind == SCHEDULE_PRODUCT ? KERNEL_MAX_TILE_ROWS : KERNEL_MAX_PARTS);
+  CODE(c, s->rows_ahead, 0, INT_MAX);
   CODE(c, s->aligns_rows, 0, 1);
   code_dim(c, &s->streaming);
   if (s->kind != SCHEDULE_PRODUCT) return;
@@ -83,7 +85,7 @@ static void code_schedule(struct codec *c, const struct kernel *k, struct schedu
   CODE(c, s->row_axes, 0, kernel_axes(k));
   CODE(c, s->column_axes, 0, kernel_axes(k));
   CODE(c, s->depth_axis, 0, k->axis_count - 1);
-  CODE(c, s->tile_rows, 1, KERNEL_MAX_TILE_ROWS);
+
   CODE(c, s->left_access, 0, LEFT_PACKED_ALONG_ROWS);
   CODE(c, s->packed_rows, 0, INT_MAX);
   CODE(c, s->right_is_packed, 0, 1);

@@ -93,6 +93,8 @@ struct schedule {
   bool is_large;        // Its data does not fit in the nearer caches.
   int prefetch_axis;    // Accesses also ask for what lies `prefetch_distance` further along this axis. Or NONE.
   dim prefetch_distance;
+  int tile_rows;    // The rows that pass through each phase together, or that share the register tile of a product.
+  int rows_ahead;   // The second phase asks for the row that lies this many further on. Or 0.
   bool aligns_rows; // A sweep begins with masked steps, up to the last store's first cache line.
   dim streaming;    // 1 if stores should bypass the caches.
 
@@ -100,7 +102,6 @@ struct schedule {
   int left, right;
   axis_set row_axes, column_axes;
   int depth_axis; // The reduced axis that runs fastest.
-  int tile_rows;
   enum left_access left_access;
   int packed_rows;      // For LEFT_PACKED_ALONG_ROWS: a multiple of `tile_rows`.
   bool right_is_packed; // The right operand is a load from panels that were packed when the module was built.
@@ -131,6 +132,10 @@ static inline axis_set axes_after(int axis) { return -(axis_bit(axis) << 1); }
 #define EACH_AXIS(axis, set) for (int axis = first_axis(set); axis != NONE; axis = first_axis((set) & axes_after(axis)))
 
 static inline bool instr_writes(const struct instr *in) { return in->kind >= INSTR_STORE; }
+// A load or a store with no guard, at an affine place.
+static inline bool is_plain_access(const struct instr *in) {
+  return in->buffer != NONE && in->operands[OPERAND_GUARD] == NONE && in->operands[OPERAND_DISPLACEMENT] == NONE;
+}
 // For a reduction or a scan.
 static inline bool sums_floats(const struct instr *in) {
   return in->op == KILN_ADD && dtype_is(in->dtype, TYPES_FLOAT);

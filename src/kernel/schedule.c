@@ -121,8 +121,13 @@ static double schedule_sort(struct kernel *k) {
 
 double schedule_kernel(struct kernel *k) {
   for (int i = 0; i < k->instr_count; i++) k->instrs[i].route = ROUTE_DIRECT;
-  k->schedule = (struct schedule){
-      .vector_axis = NONE, .prefetch_axis = NONE, .group = 1, .cross_axis = NONE, .lanes = 1, .parts = 1};
+  k->schedule = (struct schedule){.vector_axis = NONE,
+                                  .prefetch_axis = NONE,
+                                  .group = 1,
+                                  .cross_axis = NONE,
+                                  .lanes = 1,
+                                  .parts = 1,
+                                  .tile_rows = 1};
   for (int axis = 0; axis < k->axis_count; axis++) k->schedule.tiles[axis] = k->extents[axis];
   k->schedule.is_large = !k->on_one_thread && memory_bytes(k) >= LARGE_BYTES;
   if (kernel_has(k, INSTR_SORT)) return schedule_sort(k);

@@ -90,13 +90,9 @@ static double choose_register_tile(struct kernel *k) {
   return best;
 }
 
-static bool is_plain_load(const struct instr *in) {
-  return in->kind == INSTR_LOAD && in->operands[OPERAND_GUARD] == NONE && in->operands[OPERAND_DISPLACEMENT] == NONE;
-}
-
 static bool can_be_packed_beforehand(const struct kernel *k) {
   const struct instr *right = &k->instrs[k->schedule.right];
-  bool fixed = is_plain_load(right) && right->of_weight && right->uses == 1 && dim_is_constant(right->offset);
+  bool fixed = is_plain_access(right) && right->of_weight && right->uses == 1 && dim_is_constant(right->offset);
   EACH_AXIS(axis, right->axes)
     fixed = fixed && dim_is_constant(k->extents[axis]) && dim_is_constant(right->steps[axis]);
   return fixed && !k->on_one_thread && k->schedule.column_axes == axis_bit(k->schedule.vector_axis);
@@ -117,7 +113,7 @@ static void choose_operand_access(struct kernel *k) {
   if (s->cross_axis != NONE) s->depth_axis = s->cross_axis;
 
   const struct instr *left = &k->instrs[s->left];
-  bool plain = is_plain_load(left);
+  bool plain = is_plain_access(left);
   int row_axis = innermost(s->row_axes);
   dim row_length = k->extents[row_axis];
   bool rows_adjoin =

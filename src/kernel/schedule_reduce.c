@@ -12,6 +12,10 @@ enum {
   FEWEST_PHASED_UNITS = 4, // With fewer, a long reduction ends its kernel, so that it can be cut.
   MAX_PARTIAL_RESULTS = 256,
   PREFETCHED_POINTS = 512,
+  BLOCK_POINTS = 4096,         // Of rows that pass through a phase together: they stay in L1.
+  STREAMED_BLOCK_POINTS = 512, // Memory is quickest when reads and writes take short turns.
+  POINTS_AHEAD = 2048,
+  LONGEST_PREFETCHED_ROW = 16384, // The next row must fit in L2 beside this one.
 };
 
 // Marks what `phase` computes along the rows, given what earlier phases keep. Returns the bytes that each point keeps.
@@ -95,12 +99,30 @@ static bool needs_wide_sums(const struct kernel *k) {
   return false;
 }
 
+static int rows_in_block(const struct kernel *k, double unit_points) {
+  int axis = last_axis(kernel_kept_axes(k)), rows = 1;
+  if (axis == NONE || !kernel_has(k, INSTR_REDUCE)) return 1;
+  double budget = dim_is(k->schedule.streaming, 1) ? STREAMED_BLOCK_POINTS : BLOCK_POINTS;
+  double most = fmin(budget, unit_points) / estimated_volume(k, k->reduced);
+  most = fmin(fmin(most, estimated_volume(k, axis_bit(axis))), fmin(k->schedule.lanes, KERNEL_MAX_PARTS));
+  while (2 * rows <= most) rows *= 2;
+  return rows;
+}
+
+static int rows_to_prefetch(const struct kernel *k) {
+  double length = estimated_volume(k, k->reduced);
+  if (!k->schedule.is_large || k->phase_count == 1 || length > LONGEST_PREFETCHED_ROW) return 0;
+  return (int)fmax(k->schedule.tile_rows, ceil(POINTS_AHEAD / length));
+}
+
 bool schedule_rows(struct kernel *k, double unit_points) {
   struct schedule *s = &k->schedule;
   s->kind = SCHEDULE_ROWS;
   s->wide_sums = needs_wide_sums(k);
   s->block = s->wide_sums ? SUM_BLOCK_STEPS : 0;
-  choose_kept_values(k, 1);
+  s->tile_rows = rows_in_block(k, unit_points);
+  choose_kept_values(k, s->tile_rows);
+  s->rows_ahead = rows_to_prefetch(k);
   axis_set pieces = without_axis(k->reduced, s->vector_axis);
   // The hardware does not foresee the next piece of a scattered row.
   int next = last_axis(pieces);
@@ -108,8 +130,11 @@ bool schedule_rows(struct kernel *k, double unit_points) {
     prefetch_along(k, next, points(ceil(PREFETCHED_POINTS / estimated_volume(k, axis_bit(s->vector_axis)))));
   axis_set whole = interleaved_axes(k);
   dim length = dim_max(k->dims, kernel_volume(k, k->reduced | whole), kiln_size(1));
-  tile_axes(k, kernel_kept_axes(k) & ~whole,
-            dim_max(k->dims, dim_div(k->dims, points(unit_points), length), kiln_size(1)));
+  dim rows = dim_max(k->dims, dim_div(k->dims, points(unit_points), length), kiln_size(1));
+  axis_set tiled = kernel_kept_axes(k) & ~whole;
+  int block_axis = last_axis(kernel_kept_axes(k));
+  if (has_axis(tiled, block_axis)) rows = tile_axis(k, block_axis, rows, s->tile_rows);
+  tile_axes(k, without_axis(tiled, block_axis), rows);
   return share_reduction(k, unit_points, estimated_volume(k, whole));
 }
 
