@@ -202,6 +202,26 @@ def test_division_by_a_repeated_divisor_stays_within_2_ulp(context, divisor_shap
 # ---- Sums ----
 
 
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+def test_division_by_a_repeated_root_stays_within_2_ulp(context, dtype):
+    rng = np.random.default_rng(0)
+    squares = np.concatenate(
+        [
+            abs(random_bits(rng, dtype, 500)),
+            np.array([0, np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max, inf, nan], dtype),
+        ]
+    )
+    x = random_bits(rng, dtype, 67 * squares.size).reshape(-1, 67)
+    graph = Graph()
+    root = graph.op(Op.SQRT, graph.input("squares", dtype, [squares.size, 1]))
+    graph.output("y", graph.op(Op.DIV, graph.input("x", dtype, x.shape), root))
+    assert "mul" in context.explain(graph)
+    (y,) = context.compile(graph)(squares[:, None], x)
+    with np.errstate(all="ignore"):
+        exact = x.astype(np.longdouble) / np.sqrt(squares)[:, None]
+    assert_all(ulp_error(y, exact) <= 2, "the quotient", [x], y)
+
+
 def test_a_long_sum_neither_drifts_nor_stalls(evaluate):
     assert abs(evaluate(reduction(Op.ADD), np.full(10**6, 0.1, float32)) - 100_000).max() <= 1
     assert_exactly(evaluate(reduction(Op.ADD), np.ones(4096, float16)), 4096)

@@ -251,7 +251,7 @@ def test_a_thin_right_operand_is_transposed_first(check, columns):
     def build(g):
         g.output("y", g.matmul(g.input("a", "float32", [3, 40, 301]), g.input("b", "float32", [3, 301, columns])))
 
-    assert "row by row" in check(build)
+    assert "thin tiles" in check(build)
 
 
 def test_an_index_at_two_widths(check):
@@ -286,4 +286,65 @@ def test_a_product_with_very_few_rows_packs_nothing(check, rows):
     def build(g):
         g.output("y", g.matmul(g.input("a", "float32", [5, rows, 300]), g.input("b", "float32", [5, 300, 1301])))
 
-    assert "across rows" in check(build)
+    assert "thin tiles" in check(build)
+
+
+THIN_PRODUCTS = [
+    (2, 70, 131),
+    (3, 2100, 37),
+    (7, 40_000, 5),
+    (11, 1030, 1),
+    (131, 1030, 3),
+    (12, 17, 1100),
+    (5, 33, 70),
+]
+
+
+@pytest.mark.parametrize("sizes", THIN_PRODUCTS, ids=str)
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+def test_thin_products(check, sizes, transposed, dtype):
+    rows, depth, columns = sizes
+
+    def build(g):
+        a = g.input("a", dtype, [2, rows, depth], values="whole")
+        b = g.input("b", dtype, [2, columns, depth] if transposed else [2, depth, columns], values="whole")
+        product = g.matmul(a, g.transpose(b, [0, 2, 1]) if transposed else b)
+        g.output("y", g.op(Op.SUB, product, g.input("bias", dtype, [rows, 1], values="whole")))
+
+    plan = check(build)
+    assert "thin tiles" in plan or depth < 64
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_one_thin_product_serves_every_size(check, transposed):
+    def build(g):
+        b = g.input("b", "float32", ["n", "k"] if transposed else ["k", "n"], values="whole")
+        a = g.input("a", "float32", [3, "k"], values="whole")
+        g.output("y", g.matmul(a, g.transpose(b, [1, 0]) if transposed else b))
+
+    sizes = [(0, 5), (5, 0), (1, 1), (17, 2100), (2100, 19), (40_000, 3)]
+    assert "thin tiles" in check(build, [{"k": k, "n": n} for k, n in sizes])
+
+
+@pytest.mark.parametrize("op", [Op.ADD, Op.MAX])
+def test_pairwise_distances_share_their_loads(check, op):
+    def build(g):
+        gaps = g.op(Op.SUB, g.input("a", "float32", [37, 1, 203]), g.input("b", "float32", [1, 21, 203]))
+        g.output("y", g.op(Op.SQRT, g.reduce(op, g.op(Op.ABS, gaps), [2])))
+
+    assert "thin tiles" in check(build)
+
+
+@pytest.mark.parametrize(("rows", "length"), [(37, 100), (5, 197), (64, 384), ("rows", "length")])
+def test_blocks_of_rows_pass_through_each_phase_together(check, rows, length):
+    def build(g):
+        x = g.input("x", "float32", [rows, length])
+        largest = g.reduce(Op.MAX, x, [1], True)
+        weights = g.op(Op.EXP, g.op(Op.SUB, x, largest))
+        total = g.reduce(Op.ADD, weights, [1], True)
+        g.output("y", g.op(Op.MUL, g.op(Op.DIV, weights, total), g.input("scale", "float32", [rows, 1])))
+        g.output("log_total", g.op(Op.ADD, g.op(Op.LOG, total), largest))
+
+    bindings = [{"rows": count, "length": size} for count, size in [(1, 1), (9, 3), (0, 4), (19, 5000)]]
+    assert "rows at once" in check(build, bindings if rows == "rows" else [{}])

@@ -52,7 +52,7 @@ static kiln_status prepare_machine(struct machine *machine, const struct job *jo
     return llvm_failure(err, "find the target", message);
   if (machine->llvm) LLVMDisposeTargetMachine(machine->llvm);
   // A launch plan has no loops, so the quickest instruction selection does.
-  LLVMCodeGenOptLevel level = job->kind == JOB_KERNEL ? LLVMCodeGenLevelLess : LLVMCodeGenLevelNone;
+  LLVMCodeGenOptLevel level = job->kind == JOB_LAUNCH_PLAN ? LLVMCodeGenLevelNone : LLVMCodeGenLevelLess;
   machine->target = job->target;
   machine->llvm = LLVMCreateTargetMachine(back_end, job->target->triple, job->target->llvm_cpu, "", level, LLVMRelocPIC,
                                           LLVMCodeModelSmall);
@@ -98,7 +98,8 @@ static kiln_status write_module(LLVMTargetMachineRef machine, LLVMModuleRef modu
 // find nothing in vector code. A register tile is emitted in its best order, and scheduling it anew can make it spill.
 // LLVM has these only as global options.
 static void choose_passes(const struct job *job) {
-  bool is_product = job->kind == JOB_KERNEL && job->kernel.schedule.kind == SCHEDULE_PRODUCT;
+  enum schedule_kind kind = job->kernel.schedule.kind;
+  bool is_product = job->kind == JOB_KERNEL && (kind == SCHEDULE_PRODUCT || kind == SCHEDULE_THIN);
   const char *options[] = {"kiln",
                            "-disable-lsr",
                            "-disable-constant-hoisting",

@@ -76,13 +76,6 @@ vec fold_parts(struct emitter *e, const struct instr *in, vec parts) {
   return parts;
 }
 
-// `count` lanes from `first` on, `stride` apart, of a followed by b.
-static vec lanes_from(const struct ir *ir, LLVMValueRef a, LLVMValueRef b, int first, int stride, int count) {
-  int picks[KERNEL_MAX_LANES];
-  for (int lane = 0; lane < count; lane++) picks[lane] = first + lane * stride;
-  return vec_of(ir_shuffle(ir, a, b, picks, count));
-}
-
 // Leaves one part for each row.
 static vec fold_each_row(struct emitter *e, const struct instr *in, vec rows, int parts_per_row) {
   vec folded = {.count = rows.count / parts_per_row};

@@ -93,10 +93,8 @@ static void clear_spare_slots(const struct product *p) {
   const struct emitter *e = p->e;
   const struct ir *ir = &e->ir;
   LLVMValueRef end = size_mul(ir, size_round_up(ir, p->slots, e->schedule->parts), p->slot_step);
-  struct loop loop = loop_open(ir, size_mul(ir, p->slots, p->slot_step), end, e->schedule->lanes, (struct carry){0});
-  LLVMValueRef zero = ir_splat(ir, vec_bits(ir, p->dtype, 0).parts[0], e->schedule->lanes);
-  store_vector(ir, p->dtype, element_at(ir, p->dtype, stash_address(e, &p->right), loop.index), zero);
-  loop_close(ir, &loop);
+  stash_fill(e, &p->right, size_mul(ir, p->slots, p->slot_step), end,
+             vec_spread(ir, vec_bits(ir, p->dtype, 0), 1, e->schedule->lanes));
 }
 
 static void pack_right(struct product *p) {

@@ -157,10 +157,7 @@ static vec load_unfolded_rows(const struct emitter *e, int instr) {
 static void finish_phase_of_block(struct emitter *e, int axis, int phase) {
   const struct kernel *k = e->kernel;
   struct step step = plain_step(axis, e->schedule->tile_rows, 1);
-  dim extent = k->extents[axis], tile = e->schedule->tiles[axis];
-  if (!dim_is_constant(extent) || extent.constant % step.length || !dim_is_constant(tile) ||
-      tile.constant % step.length)
-    step.remaining = range_length(e, axis);
+  if (!tiles_divide(e, axis, step.length)) step.remaining = range_length(e, axis);
   struct scope scope = scope_open(e);
   bind_step(e, step, e->ranges[axis].begin);
   EACH_INSTR(i, e) {

@@ -81,6 +81,8 @@ kiln_status emit_kernel(struct ir *ir, const struct kernel *kernel, const char *
 LLVMValueRef size_of(const struct emitter *e, dim d);
 LLVMValueRef range_length(const struct emitter *e, int axis);
 
+// Whether every range of the axis is known to be a multiple of `length` long.
+bool tiles_divide(const struct emitter *e, int axis, int64_t length);
 // How many tiles `axes` make, counting an empty axis as one.
 LLVMValueRef tile_count(const struct emitter *e, axis_set axes);
 // Sets the ranges of `axes` to those of their tile with this number.
@@ -133,6 +135,8 @@ int lane_index(const struct emitter *e, struct layout layout, int part, int lane
 LLVMValueRef lane_offsets(const struct emitter *e, struct layout layout, int part, const dim *steps);
 // A known value in the layout of one that varies along `axes`. Scalars stay so unless `spread`.
 vec value_for(const struct emitter *e, int instr, axis_set axes, bool spread);
+// `count` lanes from `first` on, `stride` apart, of a followed by b.
+vec lanes_from(const struct ir *ir, LLVMValueRef a, LLVMValueRef b, int first, int stride, int count);
 // Lane i is lane picks[i] of the sources laid end to end.
 LLVMValueRef pick_lanes(const struct ir *ir, const LLVMValueRef *sources, const int *picks, int lanes);
 
@@ -165,6 +169,8 @@ void reserve_kept_values(struct emitter *e, axis_set across);
 void release_kept_values(struct emitter *e);
 LLVMValueRef stash_start(const struct emitter *e, const struct stash *stash);
 LLVMValueRef stash_address(const struct emitter *e, const struct stash *stash);
+// Repeats a vector over these elements.
+void stash_fill(const struct emitter *e, const struct stash *stash, LLVMValueRef begin, LLVMValueRef end, vec value);
 // These two move the current step.
 vec stash_load(const struct emitter *e, const struct stash *stash);
 void stash_store(const struct emitter *e, const struct stash *stash, vec value);
@@ -209,6 +215,7 @@ vec emit_scan(struct emitter *e, int instr);
 void emit_sweep(struct emitter *e);
 void emit_rows(struct emitter *e);
 void emit_columns(struct emitter *e);
+void emit_thin(struct emitter *e);
 void emit_product(struct emitter *e);
 void emit_sort(struct emitter *e);
 

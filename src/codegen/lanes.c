@@ -72,6 +72,12 @@ vec value_for(const struct emitter *e, int instr, axis_set axes, bool spread) {
   return repeated;
 }
 
+vec lanes_from(const struct ir *ir, LLVMValueRef a, LLVMValueRef b, int first, int stride, int count) {
+  int picks[KERNEL_MAX_LANES];
+  for (int lane = 0; lane < count; lane++) picks[lane] = first + lane * stride;
+  return vec_of(ir_shuffle(ir, a, b, picks, count));
+}
+
 LLVMValueRef pick_lanes(const struct ir *ir, const LLVMValueRef *sources, const int *picks, int lanes) {
   int width = ir_lane_count(sources[0]), last = 0;
   for (int lane = 0; lane < lanes; lane++) last = picks[lane] / width > last ? picks[lane] / width : last;

@@ -53,6 +53,14 @@ LLVMValueRef stash_address(const struct emitter *e, const struct stash *stash) {
   return element_at(ir, stash->dtype, stash_start(e, stash), offset);
 }
 
+void stash_fill(const struct emitter *e, const struct stash *stash, LLVMValueRef begin, LLVMValueRef end, vec value) {
+  const struct ir *ir = &e->ir;
+  struct loop loop = loop_open(ir, begin, end, vec_lanes(&value), (struct carry){0});
+  store_vector(ir, stash->dtype, element_at(ir, stash->dtype, stash_start(e, stash), loop.index),
+               to_memory_form(e, stash->dtype, value).parts[0]);
+  loop_close(ir, &loop);
+}
+
 static LLVMValueRef part_address(const struct emitter *e, const struct stash *stash, LLVMValueRef address, int part) {
   if (part == 0) return address;
   return element_at(&e->ir, stash->dtype, address,

@@ -12,6 +12,12 @@ LLVMValueRef range_length(const struct emitter *e, int axis) {
   return size_sub(&e->ir, e->ranges[axis].end, e->ranges[axis].begin);
 }
 
+bool tiles_divide(const struct emitter *e, int axis, int64_t length) {
+  dim extent = e->kernel->extents[axis], tile = e->schedule->tiles[axis];
+  return dim_is_constant(extent) && dim_is_constant(tile) && extent.constant % length == 0 &&
+         tile.constant % length == 0;
+}
+
 LLVMValueRef tile_count(const struct emitter *e, axis_set axes) {
   const struct ir *ir = &e->ir;
   LLVMValueRef count = size_constant(ir, 1), one = count;
@@ -110,11 +116,9 @@ static void finish_function(struct emitter *e) {
 }
 
 kiln_status emit_kernel(struct ir *ir, const struct kernel *kernel, const char *name, kiln_error *err) {
-  static void (*const emitters[])(struct emitter *) = {[SCHEDULE_SWEEP] = emit_sweep,
-                                                       [SCHEDULE_ROWS] = emit_rows,
-                                                       [SCHEDULE_COLUMNS] = emit_columns,
-                                                       [SCHEDULE_PRODUCT] = emit_product,
-                                                       [SCHEDULE_SORT] = emit_sort};
+  static void (*const emitters[])(struct emitter *) = {
+      [SCHEDULE_SWEEP] = emit_sweep, [SCHEDULE_ROWS] = emit_rows,       [SCHEDULE_COLUMNS] = emit_columns,
+      [SCHEDULE_THIN] = emit_thin,   [SCHEDULE_PRODUCT] = emit_product, [SCHEDULE_SORT] = emit_sort};
   struct emitter e = {.ir = *ir, .kernel = kernel, .schedule = &kernel->schedule, .step = plain_step(NONE, 1, 1)};
   if (!allocate_state(&e, &kernel->dims->arena)) return kiln_no_memory(err);
   e.function = start_function(ir, name, task_type(ir));

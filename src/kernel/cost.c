@@ -7,6 +7,7 @@ enum {
   INSTRUCTION_LATENCY = 3,
 
   LOOP_COST = 4,      // Of starting a vector loop.
+  ROW_COST = 6,       // Of taking up a row of a register tile.
   TRANSPOSE_COST = 9, // For each vector.
   PHASED_ROW_VECTORS = 4,
   MAX_PACKED_COST = 512, // Of all the parts in one step: bounds the size of the code.
@@ -57,7 +58,7 @@ bool is_transposed_load(const struct kernel *k, const struct instr *in, int axis
 }
 
 // The widest element that varies along the axes decides the lanes. Indices are rare enough not to count in full.
-static int lanes_for(const struct kernel *k, axis_set axes) {
+int lanes_for(const struct kernel *k, axis_set axes) {
   size_t widest = 1;
   for (const struct instr *in = k->instrs; in != k->instrs + k->instr_count; in++) {
     size_t size = in->kind == INSTR_INDEX ? 4 : kiln_dtype_size(dtype_for_arithmetic(in->dtype));
@@ -87,6 +88,16 @@ double chain_latency(const struct kernel *k, axis_set axes) {
     longest = fmax(longest, ready[i]);
   }
   return longest;
+}
+
+double epilogue_cycles(const struct kernel *k, int axis, int lanes) {
+  double length = estimated_volume(k, axis_bit(axis)), instructions = ROW_COST;
+  for (const struct instr *in = k->instrs; in != k->instrs + k->instr_count; in++) {
+    if ((in->axes & k->reduced) || !has_axis(in->axes, axis)) continue;
+    bool strided = in->buffer != NONE && fabs(dim_estimate(k->dims, in->steps[axis])) > 1;
+    instructions += strided ? 4 * length : instr_cost(k, in) * ceil(length / lanes);
+  }
+  return instructions * estimated_volume(k, without_axis(kernel_kept_axes(k), axis)) / INSTRUCTIONS_PER_CYCLE;
 }
 
 static axis_set vector_axes(const struct vector_choice *choice) { return axis_bit(choice->axis) | choice->packed_axes; }
@@ -165,12 +176,6 @@ static double choice_cycles(const struct kernel *k, const struct vector_choice *
 static void consider(const struct kernel *k, struct vector_choice choice, struct vector_choice *best) {
   choice.cycles = choice_cycles(k, &choice);
   if (choice.cycles < best->cycles) *best = choice;
-}
-
-// The widest vectors that are not mostly empty.
-static int lanes_within(int lanes, dim extent) {
-  while (dim_is_constant(extent) && lanes > 2 && lanes / 2 >= extent.constant) lanes /= 2;
-  return lanes;
 }
 
 // More code is only repaid by work of some size.

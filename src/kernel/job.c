@@ -76,6 +76,8 @@ static void code_schedule(struct codec *c, const struct kernel *k, struct schedu
   CODE(c, s->prefetch_axis, NONE, k->axis_count - 1);
   code_dim(c, &s->prefetch_distance);
   CODE(c, s->tile_rows, 1, s->kind == SCHEDULE_PRODUCT ? KERNEL_MAX_TILE_ROWS : KERNEL_MAX_PARTS);
+  CODE(c, s->tile_columns, 1, KERNEL_MAX_PARTS / s->tile_rows);
+  CODE(c, s->columns_outside, 0, 1);
   CODE(c, s->rows_ahead, 0, INT_MAX);
   CODE(c, s->aligns_rows, 0, 1);
   code_dim(c, &s->streaming);

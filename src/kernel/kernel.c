@@ -107,6 +107,15 @@ bool kernel_has(const struct kernel *k, enum instr_kind kind) {
   return false;
 }
 
+const struct instr *kernel_only_reduction(const struct kernel *k) {
+  const struct instr *found = NULL;
+  for (const struct instr *in = k->instrs; in != k->instrs + k->instr_count; in++) {
+    if ((instr_writes(in) && (in->axes & k->reduced)) || (in->kind == INSTR_REDUCE && found)) return NULL;
+    if (in->kind == INSTR_REDUCE) found = in;
+  }
+  return found;
+}
+
 dim kernel_volume(const struct kernel *k, axis_set axes) {
   dim volume = kiln_size(1);
   EACH_AXIS(axis, axes) volume = dim_mul(k->dims, volume, k->extents[axis]);
@@ -128,12 +137,17 @@ dim kernel_tile_count(const struct kernel *k, axis_set axes) {
 }
 
 axis_set column_tile_axes(const struct kernel *k) {
-  axis_set kept = kernel_kept_axes(k),
-           inner = (kept & axes_after(innermost(k->reduced))) | axis_bit(k->schedule.vector_axis);
-  // A few rows of a thin product share each block of the other operand.
-  int next = last_axis(kept & ~inner);
-  bool is_thin = next != NONE && dim_is_constant(k->extents[next]) && k->extents[next].constant <= KERNEL_THIN_ROWS;
-  return is_thin ? inner | axis_bit(next) : inner;
+  return (kernel_kept_axes(k) & axes_after(innermost(k->reduced))) | axis_bit(k->schedule.vector_axis);
+}
+
+int lanes_within(int lanes, dim extent) {
+  while (dim_is_constant(extent) && lanes > 2 && lanes / 2 >= extent.constant) lanes /= 2;
+  return lanes;
+}
+
+int thin_result_lanes(const struct kernel *k) {
+  int lanes = lanes_within(k->schedule.lanes, k->extents[innermost(kernel_kept_axes(k))]);
+  return lanes > k->schedule.tile_columns ? lanes : k->schedule.tile_columns;
 }
 
 axis_set kernel_unit_axes(const struct kernel *k) {

@@ -15,7 +15,6 @@ enum {
   KERNEL_MAX_LANES = 64,
   KERNEL_MAX_PARTS = 16,
   KERNEL_MAX_TILE_ROWS = 8,
-  KERNEL_THIN_ROWS = 3,            // Too few to repay packing the other operand of a product.
   KERNEL_MAX_TRANSPOSE = 16,       // The side of the square that is transposed in registers.
   KERNEL_MAX_SHUFFLED_VECTORS = 8, // Strided lanes that lie within this many vectors are moved whole and shuffled.
 };
@@ -69,6 +68,7 @@ enum schedule_kind {
   SCHEDULE_SWEEP,   // One pass. If axes are reduced, each step of the vector loop holds whole rows.
   SCHEDULE_ROWS,    // Vectors run along a reduced axis, and each row passes through its phases in turn.
   SCHEDULE_COLUMNS, // Vectors run across rows, whose running results wait in scratch memory.
+  SCHEDULE_THIN,    // A reduction whose results share loads, in register tiles with nothing packed.
   SCHEDULE_PRODUCT, // A contraction, in register tiles and cache blocks.
   SCHEDULE_SORT,
 };
@@ -88,15 +88,19 @@ struct schedule {
   axis_set packed_axes; // Short axes that lie whole within each step, inside the vector axis.
   int group;            // The lanes that they take: as many as they have elements, or that rounded up to whole vectors.
   int cross_axis;       // For ROUTE_TRANSPOSED. Or NONE.
-  int block;            // Steps (of rows) or rows (of columns) that are summed on their own first. 0 for no blocks.
+  int block;            // What is summed on its own first: steps for rows, else indices. 0 for no blocks.
   bool wide_sums;       // Blocks of float32 are added up in float64.
   bool is_large;        // Its data does not fit in the nearer caches.
   int prefetch_axis;    // Accesses also ask for what lies `prefetch_distance` further along this axis. Or NONE.
   dim prefetch_distance;
-  int tile_rows;    // The rows that pass through each phase together, or that share the register tile of a product.
+  int tile_rows;    // The rows that pass through each phase together, or that share a register tile.
   int rows_ahead;   // The second phase asks for the row that lies this many further on. Or 0.
   bool aligns_rows; // A sweep begins with masked steps, up to the last store's first cache line.
   dim streaming;    // 1 if stores should bypass the caches.
+
+  // Thin tiles only. Their columns are the last kept axis and their rows the one before, if any.
+  int tile_columns; // 1 if vectors run along them.
+  bool columns_outside;
 
   // Products only. Rows and columns are the axes along which only the left or only the right operand varies.
   int left, right;
@@ -153,12 +157,18 @@ void kernel_number_buffers(struct kernel *k, int *old_numbers);
 void kernel_remove_axis(struct kernel *k, int axis);
 void kernel_analyse(struct kernel *k);
 bool kernel_has(const struct kernel *k, enum instr_kind kind);
+// NULL unless there is just one, and nothing is stored along the reduced axes.
+const struct instr *kernel_only_reduction(const struct kernel *k);
 dim kernel_volume(const struct kernel *k, axis_set axes);
 // The axes along which there may be more than one tile, and how many tiles they make.
 axis_set kernel_cut_axes(const struct kernel *k);
 dim kernel_tile_count(const struct kernel *k, axis_set axes);
 // For SCHEDULE_COLUMNS: the kept axes that run inside the reduced ones.
 axis_set column_tile_axes(const struct kernel *k);
+// The widest vectors that are not mostly empty.
+int lanes_within(int lanes, dim extent);
+// For SCHEDULE_THIN: the lanes in which results are finished.
+int thin_result_lanes(const struct kernel *k);
 // The axes whose tiles are units.
 axis_set kernel_unit_axes(const struct kernel *k);
 

@@ -51,11 +51,13 @@ static void print_instr(struct writer *out, const struct kernel *k, int number, 
 }
 
 static void print_schedule(struct writer *out, const struct kernel *k) {
-  static const char *const kinds[] = {"one sweep", "row by row", "across rows", "register-tiled product", "heap sort"};
+  static const char *const kinds[] = {"one sweep", "row by row", "across rows", "thin tiles", "register-tiled product",
+                                      "heap sort"};
   const struct schedule *s = &k->schedule;
   write_text(out, "  schedule: %s", kinds[s->kind]);
   if (k->phase_count > 1) write_text(out, ", %d phases", k->phase_count);
   if (s->kind == SCHEDULE_ROWS && s->tile_rows > 1) write_text(out, " on %d rows at once", s->tile_rows);
+  if (s->kind == SCHEDULE_THIN) write_text(out, " of %d by %d", s->tile_rows, s->tile_columns);
   if (s->kind == SCHEDULE_PRODUCT) write_text(out, ", %d rows by", s->tile_rows);
   if (s->vector_axis != NONE) {
     write_text(out, "%s %d x %d lanes along i%d", s->kind == SCHEDULE_PRODUCT ? "" : ",", s->parts, s->lanes,

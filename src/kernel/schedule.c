@@ -100,10 +100,7 @@ static double schedule_loops(struct kernel *k) {
   choose_streaming(k);
   s->parts = choice.packed_axes ? choice.packed_parts : choose_parts(k, choice.cycles);
   choose_routes(k);
-  // Waking a thread costs about as much as a unit.
-  double unit_points = k->on_one_thread || cycles < 3 * UNIT_CYCLES
-                           ? INFINITY
-                           : UNIT_CYCLES * estimated_volume(k, kernel_axes(k)) / cycles;
+  double unit_points = points_in_unit(k, cycles);
   if (!k->reduced || s->packed_axes) {
     schedule_sweep(k, unit_points);
   } else if (!(has_axis(k->reduced, s->vector_axis) ? schedule_rows : schedule_columns)(k, unit_points)) {
@@ -119,7 +116,7 @@ static double schedule_sort(struct kernel *k) {
   return cycles;
 }
 
-double schedule_kernel(struct kernel *k) {
+static void clear_schedule(struct kernel *k) {
   for (int i = 0; i < k->instr_count; i++) k->instrs[i].route = ROUTE_DIRECT;
   k->schedule = (struct schedule){.vector_axis = NONE,
                                   .prefetch_axis = NONE,
@@ -127,18 +124,29 @@ double schedule_kernel(struct kernel *k) {
                                   .cross_axis = NONE,
                                   .lanes = 1,
                                   .parts = 1,
-                                  .tile_rows = 1};
+                                  .tile_rows = 1,
+                                  .tile_columns = 1};
   for (int axis = 0; axis < k->axis_count; axis++) k->schedule.tiles[axis] = k->extents[axis];
   k->schedule.is_large = !k->on_one_thread && memory_bytes(k) >= LARGE_BYTES;
+}
+
+// Register tiles set no routes, so their schedules can be put aside while others are tried.
+static double schedule_quickest(struct kernel *k) {
+  struct kernel thin = *k, product = *k;
+  double thin_cycles = schedule_thin(&thin), product_cycles = schedule_product(&product);
+  double tiled_cycles = fmin(thin_cycles, product_cycles), cycles = schedule_loops(k);
+  if (cycles <= tiled_cycles) return cycles;
+  clear_schedule(k);
+  k->schedule = thin_cycles < product_cycles ? thin.schedule : product.schedule;
+  choose_streaming(k);
+  return tiled_cycles;
+}
+
+double schedule_kernel(struct kernel *k) {
+  clear_schedule(k);
   if (kernel_has(k, INSTR_SORT)) return schedule_sort(k);
   if (kernel_has(k, INSTR_SCAN) && kernel_has(k, INSTR_REDUCE)) return INFINITY;
-  double cycles;
-  if (schedule_product(k, &cycles)) {
-    choose_streaming(k);
-  } else {
-    cycles += schedule_loops(k);
-  }
-  return cycles + LAUNCH_CYCLES;
+  return schedule_quickest(k) + LAUNCH_CYCLES;
 }
 
 bool kernel_needs_split(const struct kernel *k) { return kernel_unit_axes(k) & k->reduced; }

@@ -50,6 +50,10 @@ double instr_cost(const struct kernel *k, const struct instr *in);
 double cost_along(const struct kernel *k, axis_set axes);
 // Cycles along the longest chain of dependent instructions that vary along `axes`.
 double chain_latency(const struct kernel *k, axis_set axes);
+// The most lanes that suit all that varies along `axes`.
+int lanes_for(const struct kernel *k, axis_set axes);
+// Of all that does not run along the reduced axes, with vectors along `axis`.
+double epilogue_cycles(const struct kernel *k, int axis, int lanes);
 // Whether a load is best made along the cross axis.
 bool is_transposed_load(const struct kernel *k, const struct instr *in, int axis, int cross_axis);
 
@@ -57,6 +61,8 @@ bool is_transposed_load(const struct kernel *k, const struct instr *in, int axis
 
 // A budget for tiling. It keeps three significant bits, so that like kernels share their symbolic tile sizes.
 dim points(double count);
+// How many points make a unit, in a kernel that takes this long. INFINITY if it is to have just one.
+double points_in_unit(const struct kernel *k, double cycles);
 // Tiles one axis in multiples of `granule`, as evenly as that allows. Returns what is left of the budget.
 dim tile_axis(struct kernel *k, int axis, dim budget, int64_t granule);
 // Tiles `axes`, the last first, to hold about `budget` points. Returns what is left of the budget.
@@ -74,9 +80,11 @@ void schedule_sweep(struct kernel *k, double unit_points);
 // These two are false if the kernel's phases would run better as separate kernels.
 bool schedule_rows(struct kernel *k, double unit_points);
 bool schedule_columns(struct kernel *k, double unit_points);
-// Schedules a sum of products that register tiles suit. Otherwise false, with *cycles 0, or INFINITY if only the
-// kernel's other work stands in the way.
-bool schedule_product(struct kernel *k, double *cycles);
+// A long reduction in a kernel with few units is cut. False if it needs that but cannot have it.
+bool share_reduction(struct kernel *k, double unit_points, double row_width);
+// These two return their cycles, or INFINITY if they do not suit the kernel.
+double schedule_thin(struct kernel *k);
+double schedule_product(struct kernel *k);
 bool register_tile_fits(const struct target *target, int parts, int rows);
 
 #endif

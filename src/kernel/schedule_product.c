@@ -18,6 +18,8 @@ enum {
   PREFETCHED_LINES = 8,
   WIDE_SUM_BLOCKS = 32,
   WANTED_UNITS = 8,
+  PACKING_CYCLES = 4, // For each vector.
+  TRANSPOSING_CYCLES = 12,
 };
 
 // The axis along which the kernel's stores are contiguous.
@@ -51,16 +53,7 @@ static bool assign_roles(const struct kernel *k, const struct instr *sum, struct
   axis_set left = k->instrs[s->left].axes, right = k->instrs[s->right].axes, kept = kernel_kept_axes(k);
   s->row_axes = kept & ~right;
   s->column_axes = kept & right & ~left;
-  if (!has_axis(s->column_axes, stored_axis(k)) || !(left & s->row_axes) || !(left & right & k->reduced)) return false;
-  bool streams_right = !k->instrs[s->right].of_weight && contiguity(k, s->right, stored_axis(k)) > 0;
-  if (streams_right && estimated_volume(k, s->row_axes) <= KERNEL_THIN_ROWS) return false;
-  // With very few columns, plain dot products waste less.
-  double depth = estimated_volume(k, k->reduced), columns = estimated_volume(k, axis_bit(stored_axis(k)));
-  if (columns < 8 && estimated_volume(k, s->row_axes) < 8 && contiguity(k, s->right, innermost(k->reduced)) > 0)
-    return false;
-  if (columns >= 4 && estimated_volume(k, s->column_axes) >= 16) return true;
-  return columns >= 8 || (columns >= 4 && depth < 64) ||
-         (columns >= 3 && contiguity(k, s->right, innermost(k->reduced)) < 0);
+  return has_axis(s->column_axes, stored_axis(k)) && (left & s->row_axes) && (left & right & k->reduced);
 }
 
 static double padded(double count, double multiple) { return ceil(count / multiple) * multiple; }
@@ -176,33 +169,29 @@ static void choose_prefetching(struct kernel *k) {
   s->prefetch_distance = kiln_size(s->cross_axis == NONE ? PREFETCHED_LINES : KERNEL_MAX_TRANSPOSE);
 }
 
-bool schedule_product(struct kernel *k, double *cycles) {
-  const struct instr *sum = NULL;
-  int reductions = 0;
-  bool stores_rows = false;
-  struct schedule roles = k->schedule;
-  for (const struct instr *in = k->instrs; in != k->instrs + k->instr_count; in++) {
-    stores_rows |= instr_writes(in) && (in->axes & k->reduced);
-    reductions += in->kind == INSTR_REDUCE;
-    if (in->kind == INSTR_REDUCE && !sum && assign_roles(k, in, &roles)) sum = in;
-  }
-  *cycles = sum ? INFINITY : 0;
-  if (!sum || reductions > 1 || stores_rows) return false;
+// Each block of rows packs the right operand again.
+static double packing_cycles(const struct kernel *k) {
+  const struct schedule *s = &k->schedule;
+  if (s->right_is_packed) return 0;
+  double vectors = estimated_volume(k, kernel_axes(k) & ~s->row_axes & ~axis_bit(s->vector_axis)) *
+                   ceil(estimated_volume(k, axis_bit(s->vector_axis)) / s->lanes);
+  double each = s->cross_axis != NONE                         ? TRANSPOSING_CYCLES
+                : contiguity(k, s->right, s->vector_axis) < 0 ? s->lanes
+                                                              : PACKING_CYCLES;
+  return vectors * each * ceil(estimated_volume(k, s->row_axes) / MAX_ROW_BLOCK);
+}
 
+double schedule_product(struct kernel *k) {
   struct schedule *s = &k->schedule;
-  *s = roles;
+  const struct instr *sum = kernel_only_reduction(k);
+  if (!sum || !assign_roles(k, sum, s)) return INFINITY;
   s->kind = SCHEDULE_PRODUCT;
   s->vector_axis = stored_axis(k);
   s->lanes = k->target->vector_bytes / (int)kiln_dtype_size(sum->dtype);
-  *cycles = choose_register_tile(k) * estimated_volume(k, kernel_axes(k) & ~s->row_axes & ~s->column_axes);
-  for (const struct instr *in = k->instrs; in != k->instrs + k->instr_count; in++) {
-    bool strided = in->buffer != NONE && fabs(dim_estimate(k->dims, in->steps[s->vector_axis])) > 1;
-    if (!(in->axes & k->reduced))
-      *cycles += estimated_volume(k, in->axes) * (strided ? 2 : instr_cost(k, in) / s->lanes / INSTRUCTIONS_PER_CYCLE);
-  }
-  *cycles += memory_bytes(k) / MEMORY_BYTES_PER_CYCLE;
+  double cycles = choose_register_tile(k) * estimated_volume(k, kernel_axes(k) & ~s->row_axes & ~s->column_axes);
+  cycles += epilogue_cycles(k, s->vector_axis, s->lanes) + memory_bytes(k) / MEMORY_BYTES_PER_CYCLE;
   choose_operand_access(k);
-  choose_blocks(k, kiln_dtype_size(sum->dtype), *cycles);
+  choose_blocks(k, kiln_dtype_size(sum->dtype), cycles);
   choose_prefetching(k);
-  return true;
+  return cycles + packing_cycles(k);
 }

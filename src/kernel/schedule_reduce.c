@@ -64,8 +64,7 @@ static void choose_kept_values(struct kernel *k, double width) {
   }
 }
 
-// A long reduction in a kernel with few units is cut. False if it needs that but cannot have it.
-static bool share_reduction(struct kernel *k, double unit_points, double row_width) {
+bool share_reduction(struct kernel *k, double unit_points, double row_width) {
   struct schedule *s = &k->schedule;
   double length = estimated_volume(k, k->reduced);
   double units = dim_estimate(k->dims, kernel_tile_count(k, kernel_cut_axes(k)));
@@ -79,7 +78,7 @@ static bool share_reduction(struct kernel *k, double unit_points, double row_wid
     return true;
   if (k->phase_count > 1) return units >= FEWEST_PHASED_UNITS;
   dim budget = points(piece);
-  if (s->kind == SCHEDULE_ROWS) budget = tile_axis(k, s->vector_axis, budget, step_length(k));
+  if (has_axis(k->reduced, s->vector_axis)) budget = tile_axis(k, s->vector_axis, budget, step_length(k));
   tile_axes(k, without_axis(k->reduced, s->vector_axis), budget);
   return true;
 }
@@ -153,9 +152,8 @@ bool schedule_columns(struct kernel *k, double unit_points) {
   if (k->phase_count > 1) width = fmin(width, fmax(KEPT_BYTES / 8.0 / length, NARROWEST_COLUMN_TILE));
   if (!kernel_has(k, INSTR_REDUCE)) width = fmin(width, fmax(KEPT_BYTES / 8.0 / length, 4 * NARROWEST_COLUMN_TILE));
   axis_set inner = column_tile_axes(k);
-  axis_set thin = without_axis(inner, s->vector_axis) & ~axes_after(innermost(k->reduced));
-  tile_axes(k, without_axis(inner & ~thin, s->vector_axis),
-            tile_axis(k, s->vector_axis, points(width), step_length(k)));
+
+  tile_axes(k, without_axis(inner, s->vector_axis), tile_axis(k, s->vector_axis, points(width), step_length(k)));
   width = tile_volume(k, inner);
   s->block = width <= (double)step_length(k) ? SUM_BLOCK_STEPS / 2
              : input_streams(k) > 1          ? WIDE_COLUMN_BLOCK / 2

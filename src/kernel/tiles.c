@@ -29,6 +29,12 @@ dim points(double count) {
   return kiln_size((int64_t)ldexp(round(8 * fraction), exponent - 3));
 }
 
+// Waking a thread costs about as much as a unit.
+double points_in_unit(const struct kernel *k, double cycles) {
+  if (k->on_one_thread || cycles < 3 * UNIT_CYCLES) return INFINITY;
+  return UNIT_CYCLES * estimated_volume(k, kernel_axes(k)) / cycles;
+}
+
 int64_t step_length(const struct kernel *k) { return k->schedule.lanes * k->schedule.parts / k->schedule.group; }
 
 void prefetch_along(struct kernel *k, int axis, dim distance) {

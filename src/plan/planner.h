@@ -130,7 +130,7 @@ node *replace_division(kiln_graph *g, node *n);
 // ---- regroup.c ----
 
 // A node with n's value, which is n unless it reduces or contracts. NULL in gives NULL out.
-node *regroup_reduction(kiln_graph *g, node *n);
+node *regroup_reduction(kiln_graph *g, const struct target *target, node *n);
 // A node with x's value that is sure to be stored.
 node *stored_copy(kiln_graph *g, node *x);
 

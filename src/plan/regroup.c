@@ -8,9 +8,7 @@ enum {
   SHORT_RUN = 256,
   MANY_RUNS = 16,
   CACHED_ELEMENTS = 128 << 10,
-  THIN_COLUMNS = 8,
-  L1_ELEMENTS = 12 << 10,
-  DOT_PRODUCT_DEPTH = 64,
+  FEWEST_REUSES = 6, // Of an operand that is transposed first.
 };
 
 // Whether each operand repeats along some axis. If not, the contraction is a plain reduction, which its kernel can cut.
@@ -101,22 +99,21 @@ static node *with_summed_axes_last(kiln_graph *g, node *view, axis_set summed) {
                      places);
 }
 
-// Too few columns for a register tile leave dot products, which want both operands to run along the depth.
-static node *transpose_thin_operand(kiln_graph *g, node *n) {
+// Columns that would leave many lanes idle are better served by dot products, which want both operands to run along the
+// depth.
+static node *transpose_thin_operand(kiln_graph *g, const struct target *target, node *n) {
   if (!n || n->kind != NODE_CONTRACT || n->rank < 2 || n->operands[1]->kind != NODE_VIEW) return n;
   node *right = n->operands[1], *source = right->operands[0];
   dim columns = n->shape[n->rank - 1];
+  int64_t lanes = target->vector_bytes / (int64_t)kiln_dtype_size(n->dtype);
   double reuse = dim_estimate(&g->dims, right->count) / dim_estimate(&g->dims, source->count);
   double depth = dim_estimate(&g->dims, right->count) / dim_estimate(&g->dims, n->count);
-  if (!dim_is_constant(columns) || columns.constant < 2 || columns.constant >= THIN_COLUMNS || source->rank == 0)
+  if (!dim_is_constant(columns) || columns.constant < 2 || 4 * columns.constant > 3 * lanes || source->rank == 0)
     return n;
-  if (reuse < MANY_RUNS || depth < DOT_PRODUCT_DEPTH || (viewing_axes(right, axis_bit(source->rank - 1)) & n->axes))
-    return n;
-  // Dot products read the operand once for each row, so beyond the first cache a register tile is quicker after all.
-  if (columns.constant > 2 && depth * (double)columns.constant > L1_ELEMENTS) return n;
+  if (reuse < FEWEST_REUSES || depth < lanes || (viewing_axes(right, axis_bit(source->rank - 1)) & n->axes)) return n;
   return graph_contract(g, n->operands[0], with_summed_axes_last(g, right, n->axes), n->axes);
 }
 
-node *regroup_reduction(kiln_graph *g, node *n) {
-  return reduce_outer_axes_first(g, cut_deep_product(g, transpose_thin_operand(g, n)));
+node *regroup_reduction(kiln_graph *g, const struct target *target, node *n) {
+  return reduce_outer_axes_first(g, cut_deep_product(g, transpose_thin_operand(g, target, n)));
 }
