@@ -63,8 +63,13 @@ static size_t number_in(const struct block *request) {
   return number;
 }
 
-static void open_gate(struct rpc *rpc, struct block *request) {
+static void open_each(struct rpc *rpc, struct block *request) {
+  (void)rpc;
   for (size_t count = number_in(request); count; count--) sem_post(&gate);
+}
+
+static void open_gate(struct rpc *rpc, struct block *request) {
+  open_each(rpc, request);
   echo_once(rpc, request);
 }
 
@@ -111,8 +116,11 @@ static void first_weight(struct rpc *rpc, struct block *request) {
   struct decoded decoded;
   struct block *owner = NULL;
   kiln_status status = request_decode(request, &onnx__model__descriptor, &decoded, &err);
+  const Onnx__Model *model = decoded.message;
+  if (status == KILN_OK && !(model->graph && model->graph->n_initializers))
+    status = kiln_fail(&err, KILN_NOT_FOUND, "no weight");
   if (status == KILN_OK) {
-    struct span bytes = protobuf_bytes(((const Onnx__Model *)decoded.message)->graph->initializers[0]->raw);
+    struct span bytes = protobuf_bytes(model->graph->initializers[0]->raw);
     status = block_align(request, &bytes, sizeof(double), &owner, &err);
     Onnx__Tensor tensor = ONNX__TENSOR__INIT, *tensors = &tensor;
     tensor.has_raw = true;
@@ -148,6 +156,7 @@ static const struct rpc_method methods[] = {
     {"/Test/FirstWeight", RPC_UNARY, .receive = first_weight},
     {"/Test/State", RPC_UNARY, .receive = report_state},
     {"/Test/Total", RPC_STREAM, .receive = add_size, .end = send_total, .release = free_total},
+    {"/Test/OpenEach", RPC_STREAM, .receive = open_each, .end = send_total},
     {"/Test/EchoEach", RPC_STREAM, .receive = echo, .end = rpc_finish},
     {"/Test/DeferEach", RPC_STREAM, .receive = echo_each, .end = rpc_finish, .endless = true},
     {"/echo", RPC_HTTP, .receive = echo_once},

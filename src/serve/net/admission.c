@@ -52,7 +52,9 @@ static kiln_status check_token(const struct rpc *rpc, kiln_error *err) {
     return kiln_fail(err, RPC_UNAUTHENTICATED, "the header 'authorization: Bearer TOKEN' is missing");
   }
   given += strlen(scheme);
-  if (strlen(given) == strlen(token) && CRYPTO_memcmp(given, token, strlen(token)) == 0) return KILN_OK;
+  size_t size = strcspn(given, " \t");
+  bool is_one_word = !given[size + strspn(given + size, " \t")];
+  if (is_one_word && size == strlen(token) && CRYPTO_memcmp(given, token, size) == 0) return KILN_OK;
   return kiln_fail(err, RPC_UNAUTHENTICATED, "the bearer token is wrong");
 }
 

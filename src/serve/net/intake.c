@@ -35,9 +35,8 @@ static void deliver(struct rpc *rpc, struct block *request) {
 static void inflate_deferred(struct rpc *rpc, void *compressed) {
   kiln_error err;
   struct block *request = NULL;
-  if (!rpc->cancelled && inflate_request(compressed, rpc->intake.limit, &request, &err) != KILN_OK) {
-    rpc_abort(rpc, 0, &err);
-  }
+  kiln_status status = rpc->cancelled ? KILN_OK : inflate_request(compressed, rpc->intake.limit, &request, &err);
+  if (status != KILN_OK) rpc_abort(rpc, status == KILN_RESOURCE_EXHAUSTED ? 413 : 0, &err);
   block_release(compressed);
   rpc_post_inflated(rpc, request);
 }

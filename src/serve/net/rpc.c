@@ -137,7 +137,18 @@ struct rpc *rpc_open(struct connection *connection) {
   return rpc;
 }
 
+static void log_failure(const struct rpc *rpc, kiln_status status, const char *message) {
+  const char *path = rpc_header(rpc, ":path");
+  // Cancelling is how a client ends a stream that has no other end.
+  bool is_usual = status == RPC_CANCELLED && (!rpc->route.method || rpc->route.method->endless);
+  log_line(is_usual ? LOG_INFO : LOG_WARNING, "%.200s: %s: %s", path ? path : "a request", status_name(status),
+           message ? message : "out of memory");
+}
+
 void rpc_detach(struct rpc *rpc) {
+  if (rpc->outbox_size && rpc->concluded && rpc->outcome.status == KILN_OK) {
+    log_failure(rpc, RPC_CANCELLED, "the client did not take its reply");
+  }
   outbox_clear(rpc);
   LIST_REMOVE(rpc, link);
   rpc->connection = NULL;
@@ -163,14 +174,6 @@ void rpc_sweep(struct rpc *rpc) {
   error_set(&err, KILN_DEADLINE_EXCEEDED, "the client has %s nothing for %g s", unread ? "read" : "sent",
             rpc->server->options.stall_seconds);
   rpc_abandon(rpc, &err);
-}
-
-static void log_failure(const struct rpc *rpc) {
-  const char *path = rpc_header(rpc, ":path");
-  // Cancelling is how a client ends a stream that has no other end.
-  bool is_usual = rpc->outcome.status == RPC_CANCELLED && (!rpc->route.method || rpc->route.method->endless);
-  log_line(is_usual ? LOG_INFO : LOG_WARNING, "%.200s: %s: %s", path ? path : "a request",
-           status_name(rpc->outcome.status), rpc->outcome.message ? rpc->outcome.message : "out of memory");
 }
 
 static void tell_service(struct rpc *rpc) {
@@ -219,7 +222,7 @@ static void advance(struct rpc *rpc) {
     outbox_put(rpc, outgoing);
   }
   rpc->concluded |= concludes;
-  if (concludes && rpc->outcome.status != KILN_OK) log_failure(rpc);
+  if (concludes && rpc->outcome.status != KILN_OK) log_failure(rpc, rpc->outcome.status, rpc->outcome.message);
   intake_resume(rpc, inflated);
   if (is_unused) {
     destroy(rpc);
