@@ -230,3 +230,11 @@ def test_running_out_of_descriptors_only_delays_clients(service):
     with Connection(service.grpc) as client:
         assert client.call("/Test/Echo", framed(b"x")).status == OK
     wait_until(lambda: service.descriptor_count() == limit - 2)
+
+
+def test_a_quiet_server_gives_its_memory_back():
+    with Service("--stall", 1) as service:
+        service.state()
+        resident = service.resident_bytes()
+        assert len(service.call("Generate", b"%d" % (50 * MIB))) == 50 * MIB
+        wait_until(lambda: service.resident_bytes() < resident + 25 * MIB)

@@ -260,12 +260,17 @@ static kiln_status run(struct call *call, const struct host *host, kiln_tensor *
   return KILN_OK;
 }
 
+kiln_status module_call_on(const kiln_module *module, const struct host *host, const kiln_tensor *inputs,
+                           size_t input_count, kiln_tensor *outputs, size_t output_count, kiln_error *err) {
+  struct call call;
+  TRY(begin_call(&call, module, inputs, input_count, output_count, err));
+  return end_call(&call, run(&call, host, outputs, err));
+}
+
 kiln_status kiln_call(const kiln_module *module, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
                       size_t output_count, kiln_error *err) {
   if (module->selector) return call_selected(kiln_call, module, inputs, input_count, outputs, output_count, err);
-  struct call call;
-  TRY(begin_call(&call, module, inputs, input_count, output_count, err));
-  return end_call(&call, run(&call, &module->runtime->host, outputs, err));
+  return module_call_on(module, &module->runtime->host, inputs, input_count, outputs, output_count, err);
 }
 
 struct profiling_host {
@@ -319,11 +324,28 @@ static kiln_status describe_outputs(struct binding *binding, kiln_tensor *output
   return KILN_OK;
 }
 
+static struct call_cost total_cost(const struct binding *binding) {
+  const struct manifest *manifest = &binding->module->manifest;
+  struct call_cost cost = {0};
+  for (size_t i = 0; i < manifest->step_count; i++) {
+    cost.bytes += (double)saturated(manifest->steps[i].bytes, binding->atoms);
+    cost.float_operations += (double)saturated(manifest->steps[i].flops, binding->atoms);
+  }
+  return cost;
+}
+
+kiln_status module_foresee(const kiln_module *module, const kiln_tensor *inputs, size_t input_count,
+                           kiln_tensor *outputs, size_t output_count, struct call_cost *cost, kiln_error *err) {
+  struct call call;
+  TRY(begin_call(&call, module, inputs, input_count, output_count, err));
+  kiln_status status = describe_outputs(&call.binding, outputs, err);
+  if (status == KILN_OK && cost) *cost = total_cost(&call.binding);
+  return end_call(&call, status);
+}
+
 kiln_status kiln_output_shapes(const kiln_module *module, const kiln_tensor *inputs, size_t input_count,
                                kiln_tensor *outputs, size_t output_count, kiln_error *err) {
   if (module->selector)
     return call_selected(kiln_output_shapes, module, inputs, input_count, outputs, output_count, err);
-  struct call call;
-  TRY(begin_call(&call, module, inputs, input_count, output_count, err));
-  return end_call(&call, describe_outputs(&call.binding, outputs, err));
+  return module_foresee(module, inputs, input_count, outputs, output_count, NULL, err);
 }

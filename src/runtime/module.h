@@ -50,6 +50,19 @@ kiln_status module_from_selector(struct selector *selector, const kiln_signature
                                  kiln_error *err);
 kiln_module *module_retain(kiln_module *module);
 
+// kiln_call(), for a module that does not specialise, which takes its threads and intermediates from `host`.
+kiln_status module_call_on(const kiln_module *module, const struct host *host, const kiln_tensor *inputs,
+                           size_t input_count, kiln_tensor *outputs, size_t output_count, kiln_error *err);
+
+// The least that a call must move, and what it computes.
+struct call_cost {
+  double bytes, float_operations;
+};
+
+// kiln_output_shapes(), for a module that does not specialise. `cost` may be NULL.
+kiln_status module_foresee(const kiln_module *module, const kiln_tensor *inputs, size_t input_count,
+                           kiln_tensor *outputs, size_t output_count, struct call_cost *cost, kiln_error *err);
+
 // "input" or "output".
 static inline const char *port_role(const struct port_facts *port) { return port->is_output ? "output" : "input"; }
 

@@ -56,6 +56,7 @@ struct thread_pool {
     atomic_uint sleepers; // A sleep_bit() for each helper that needs waking. A futex.
     atomic_uint_least64_t shared_launches;
     atomic_int size; // Members, or 0 until they have started.
+    atomic_int occupants;
     int requested_size;
     struct member *members;
     struct lock starting;
@@ -202,8 +203,9 @@ static void await_helpers(struct thread_pool *pool) {
   }
 }
 
-static int32_t run_round(struct thread_pool *pool, module_task *task, const void *frame, int64_t first, int64_t units) {
-  int member_count = units < pool->size ? (int)units : pool->size;
+static int32_t run_round(struct thread_pool *pool, int size, module_task *task, const void *frame, int64_t first,
+                         int64_t units) {
+  int member_count = units < size ? (int)units : size;
   pool->round.task = task;
   pool->round.frame = frame;
   pool->round.first_unit = first;
@@ -242,14 +244,15 @@ int32_t thread_pool_launch(struct thread_pool *pool, module_task *task, const vo
     if (!pool->size) start_helpers(pool);
     lock_give(&pool->starting);
   }
-  if (pool->size == 1) return task(frame, 0, units);
+  int occupants = pool->occupants, size = pool->size - (occupants > 1 ? occupants - 1 : 0);
+  if (size <= 1) return task(frame, 0, units);
   int32_t result = MODULE_OK;
   for (int64_t first = 0, count; first < units && result == MODULE_OK; first += count) {
     count = units - first;
     if (count > 1 && !atomic_exchange(&pool->owned, true)) {
       if (count > MAX_ROUND_UNITS) count = MAX_ROUND_UNITS;
       atomic_store_explicit(&pool->shared_launches, pool->shared_launches + 1, memory_order_relaxed);
-      result = run_round(pool, task, frame, first, count);
+      result = run_round(pool, size, task, frame, first, count);
       atomic_store_explicit(&pool->owned, false, memory_order_release);
     } else { // Another caller has the helpers. Work alone for a while, then ask again.
       count = (count + 3) / 4;
@@ -259,9 +262,12 @@ int32_t thread_pool_launch(struct thread_pool *pool, module_task *task, const vo
   return result;
 }
 
+void thread_pool_occupy(struct thread_pool *pool, int change) { pool->occupants += change; }
+
 static void forget_helpers(void *owner) {
   struct thread_pool *pool = owner;
   pool->size = 0;
+  pool->occupants = 0;
   pool->owned = false;
   pool->sleepers = 0;
   pool->round.number = 0;

@@ -61,6 +61,19 @@ static void results_and_counts_past_32_bits_come_back(void **state) {
   thread_pool_release(pool);
 }
 
+static void a_launch_leaves_the_threads_of_other_callers_alone(void **state) {
+  (void)state;
+  struct thread_pool *pool = thread_pool_create(3);
+  atomic_int_least64_t total = 0;
+  for (int callers = 1; callers <= 4; callers++) {
+    thread_pool_occupy(pool, 1);
+    assert_int_equal(thread_pool_launch(pool, add_up, &total, 100), MODULE_OK);
+    assert_int_equal(thread_pool_shared_launches(pool), callers < 3 ? callers : 2);
+  }
+  assert_int_equal(total, 400);
+  thread_pool_release(pool);
+}
+
 struct meeting {
   pthread_barrier_t everyone;
   pthread_t caller;
@@ -193,6 +206,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(any_callers_and_threads_run_each_unit_once),
       cmocka_unit_test(results_and_counts_past_32_bits_come_back),
+      cmocka_unit_test(a_launch_leaves_the_threads_of_other_callers_alone),
       cmocka_unit_test(helpers_start_late_block_signals_sleep_and_wake),
       cmocka_unit_test(a_child_forked_during_a_launch_starts_its_own_threads),
       cmocka_unit_test(the_size_follows_the_option_the_environment_and_the_mask),

@@ -32,9 +32,10 @@ static bool takes(const struct rpc_method *method, const char *path) {
   return strncmp(method->path, path, size) == 0 && (method->path[size - 1] == '/' || !path[size] || path[size] == '?');
 }
 
-static const struct route *find_route(const struct rpc *rpc, const char *path) {
+static const struct rpc_route *find_route(const struct rpc *rpc, const char *path) {
   const struct net_server *server = rpc->server;
-  for (const struct route *route = server->routes.items; route < server->routes.items + server->routes.count; route++) {
+  for (const struct rpc_route *route = server->routes.items; route < server->routes.items + server->routes.count;
+       route++) {
     if (rpc->is_grpc == (route->method->kind != RPC_HTTP) && takes(route->method, path)) return route;
   }
   return NULL;
@@ -113,7 +114,7 @@ static kiln_status admit(struct rpc *rpc, int *http_status, kiln_error *err) {
     *http_status = 415;
     return kiln_fail(err, KILN_INVALID_ARGUMENT, "this address serves only gRPC");
   }
-  const struct route *route = find_route(rpc, path);
+  const struct rpc_route *route = find_route(rpc, path);
   if (!route || !route->method->open) TRY(check_token(rpc, err));
   if (!route && !rpc->is_grpc) return kiln_fail(err, KILN_NOT_FOUND, "nothing is served at this path");
   if (!route) return kiln_fail(err, KILN_UNIMPLEMENTED, "there is no such method");

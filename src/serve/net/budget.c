@@ -2,7 +2,9 @@
 
 #include <string.h>
 
+#include "api/context.h"
 #include "base/pages.h"
+#include "runtime/module.h"
 
 enum { ALIGNMENT = 64, SMALL_BYTES = 64 << 10 };
 _Static_assert(sizeof(struct block) <= ALIGNMENT, "a block's header sits before its data");
@@ -72,4 +74,28 @@ kiln_status block_align(struct block *whole, struct span *part, size_t alignment
   TRY(block_create(whole->budget, part->size, owner, err));
   part->data = memcpy((*owner)->data, part->data, part->size);
   return KILN_OK;
+}
+
+struct budgeted_host {
+  struct host host;
+  struct budget *budget;
+};
+
+static void *allocate_intermediate(const struct module_host *table, size_t size) {
+  struct block *block;
+  return block_create(((const struct budgeted_host *)table)->budget, size, &block, NULL) == KILN_OK ? block->data
+                                                                                                    : NULL;
+}
+
+static void release_intermediate(const struct module_host *table, void *memory) {
+  (void)table;
+  if (memory) block_release((struct block *)((char *)memory - ALIGNMENT));
+}
+
+kiln_status budget_call(struct budget *budget, const kiln_module *module, const kiln_tensor *inputs, size_t input_count,
+                        kiln_tensor *outputs, size_t output_count, kiln_error *err) {
+  struct budgeted_host budgeted = {budget->context->builder.runtime->host, budget};
+  budgeted.host.table.allocate = allocate_intermediate;
+  budgeted.host.table.release = release_intermediate;
+  return module_call_on(module, &budgeted.host, inputs, input_count, outputs, output_count, err);
 }

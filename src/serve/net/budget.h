@@ -41,6 +41,11 @@ void block_release(struct block *block); // NULL is allowed.
 kiln_status block_align(struct block *whole, struct span *part, size_t alignment, struct block **owner,
                         kiln_error *err);
 
+// kiln_call(), for a module that does not specialise. Its intermediate tensors, which can be far larger than its
+// inputs, count against the budget too.
+kiln_status budget_call(struct budget *budget, const kiln_module *module, const kiln_tensor *inputs, size_t input_count,
+                        kiln_tensor *outputs, size_t output_count, kiln_error *err);
+
 static inline struct span block_span(const struct block *block) { return (struct span){block->data, block->size}; }
 
 #endif

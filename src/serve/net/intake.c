@@ -27,6 +27,7 @@ static kiln_status check_size(const struct intake *in, size_t size, int *http_st
 static void deliver(struct rpc *rpc, struct block *request) {
   if (!rpc->decided) {
     rpc->started = true;
+    if (!rpc->route.method->open) rpc->server->quiet_sweeps = 0; // Probes never cease.
     rpc->route.method->receive(rpc, request);
   }
   block_release(request);

@@ -17,8 +17,8 @@
 #include "serve/net/work.h"
 
 // The gRPC statuses that only a server has use for.
-#define RPC_CANCELLED ((kiln_status)1)
-#define RPC_UNAUTHENTICATED ((kiln_status)16)
+#define RPC_CANCELLED ((kiln_status)1)        // NOLINT(clang-analyzer-optin.core.EnumCastOutOfRange)
+#define RPC_UNAUTHENTICATED ((kiln_status)16) // NOLINT(clang-analyzer-optin.core.EnumCastOutOfRange)
 
 struct rpc;
 

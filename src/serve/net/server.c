@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <malloc.h>
 #include <openssl/ssl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -7,11 +8,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "api/context.h"
 #include "base/log.h"
 #include "runtime/machine.h"
 #include "serve/net/transport.h"
 
-enum { ACCEPTS_AT_ONCE = 64 };
+enum { ACCEPTS_AT_ONCE = 64, QUIET_SWEEPS = 2 };
 static const double accept_retry_seconds = 0.1, draining_sweep_seconds = 0.02;
 
 static _Thread_local const struct net_server *served_here;
@@ -77,12 +79,21 @@ static void on_mail(evutil_socket_t fd, short what, void *argument) {
   end_if_drained(server);
 }
 
+static void give_back_memory(struct work_item *item) {
+  context_drop_idle_buffers(((struct tidying *)item)->context);
+  malloc_trim(0);
+}
+
 static void on_sweep(evutil_socket_t fd, short what, void *argument) {
   (void)fd, (void)what;
   struct net_server *server = argument;
   for (struct connection *connection = LIST_FIRST(&server->connections), *next; connection; connection = next) {
     next = LIST_NEXT(connection, link);
     connection_sweep(connection);
+  }
+  if (server->quiet_sweeps < QUIET_SWEEPS && !work_outstanding(server->work) &&
+      ++server->quiet_sweeps == QUIET_SWEEPS) {
+    work_submit(server->work, &server->tidying.item, NULL);
   }
   end_if_drained(server);
 }
@@ -154,6 +165,7 @@ kiln_status net_create(kiln_context *context, const struct net_options *options,
   if (!options->stall_seconds) server->options.stall_seconds = 60;
   if (!options->grace_seconds) server->options.grace_seconds = 30;
   server->budget = (struct budget){.context = context, .limit = server->options.memory_limit};
+  server->tidying = (struct tidying){{give_back_memory, WORK_WAITS}, context};
   pthread_mutex_init(&server->mutex, NULL);
   STAILQ_INIT(&server->mailbox);
   server->doorbell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
@@ -186,7 +198,8 @@ void net_release(struct net_server *server) {
 kiln_status net_add_service(struct net_server *server, const struct rpc_method *methods, size_t method_count,
                             void *service, kiln_error *err) {
   for (size_t i = 0; i < method_count; i++) {
-    if (!LIST_PUSH(&server->arena, &server->routes, (struct route){&methods[i], service})) return kiln_no_memory(err);
+    if (!LIST_PUSH(&server->arena, &server->routes, (struct rpc_route){&methods[i], service}))
+      return kiln_no_memory(err);
   }
   return KILN_OK;
 }

@@ -37,7 +37,7 @@ static inline size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
 // ---- The server ----
 
-struct route {
+struct rpc_route {
   const struct rpc_method *method;
   void *service;
 };
@@ -48,12 +48,17 @@ struct door {
   struct event *acceptable;
 };
 
+struct tidying {
+  struct work_item item;
+  kiln_context *context;
+};
+
 struct net_server {
   struct net_options options; // With the defaults filled in.
   struct budget budget;
   struct work *work;
   struct arena arena;
-  LIST(struct route) routes;
+  LIST(struct rpc_route) routes;
   SSL_CTX *tls; // Or NULL.
   struct door doors[NET_DOOR_COUNT];
 
@@ -61,6 +66,8 @@ struct net_server {
   struct event *mail, *sweep, *grace, *signals[2];
   LIST_HEAD(, connection) connections, unflushed;
   size_t rpc_count;
+  int quiet_sweeps; // Since the last request.
+  struct tidying tidying;
   char *scratch; // What connections read into.
   bool delivering, draining, signalled;
 
@@ -161,7 +168,7 @@ struct outcome {
 
 struct rpc {
   struct net_server *server;
-  struct route route; // Empty unless it was admitted.
+  struct rpc_route route; // Empty unless it was admitted.
   void *state;
   struct writer headers, reply_headers; // Names and values, each with its zero byte.
   size_t header_size;                   // Including any that were past the limit.

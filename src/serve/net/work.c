@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "api/context.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "runtime/lock.h"
@@ -24,6 +25,7 @@ struct queued {
 struct work {
   pthread_mutex_t mutex;
   pthread_cond_t runnable;
+  struct thread_pool *kernel_threads;
   int cores, computing, waiting;
   double *seats; // The estimates of the items that are computing.
   pthread_t *threads;
@@ -41,6 +43,7 @@ kiln_status work_create(kiln_context *context, struct work **out, kiln_error *er
   if (!work) return kiln_no_memory(err);
   pthread_mutex_init(&work->mutex, NULL);
   pthread_cond_init(&work->runnable, NULL);
+  work->kernel_threads = context->builder.runtime->host.threads;
   work->cores = kiln_context_threads(context);
   work->seats = calloc((size_t)work->cores + 1, sizeof *work->seats);
   work->threads = calloc((size_t)thread_limit(work), sizeof *work->threads);
@@ -89,6 +92,7 @@ static void take_seat(struct work *work, double seconds) {
     work->waiting++;
   } else {
     work->seats[work->computing++] = seconds;
+    thread_pool_occupy(work->kernel_threads, 1);
   }
 }
 
@@ -100,6 +104,7 @@ static void leave_seat(struct work *work, double seconds) {
   int seat = 0;
   while (work->seats[seat] != seconds) seat++;
   work->seats[seat] = work->seats[--work->computing];
+  thread_pool_occupy(work->kernel_threads, -1);
 }
 
 static void run_unlocked(struct work *work, struct queued *entry) {
