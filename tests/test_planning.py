@@ -3,12 +3,14 @@
 import random
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
+from elementwise_oracle import BFLOAT16
 from graph_check import Builder, Check
-from kiln_ctypes import Error, Op, Status
-from targets import TESTED_TARGETS
+from kiln_ctypes import Error, Graph, Op, Status
+from targets import TESTED_TARGETS, compile_to_run
 
 
 @pytest.fixture
@@ -348,3 +350,44 @@ def test_blocks_of_rows_pass_through_each_phase_together(check, rows, length):
 
     bindings = [{"rows": count, "length": size} for count, size in [(1, 1), (9, 3), (0, 4), (19, 5000)]]
     assert "rows at once" in check(build, bindings if rows == "rows" else [{}])
+
+
+def weight_bytes(plan):
+    return int(re.search(r"^weights: (\d+) bytes", plan, re.MULTILINE)[1])
+
+
+@pytest.mark.parametrize("narrow", [np.float16, BFLOAT16], ids=["float16", "bfloat16"])
+def test_weights_that_are_exact_in_16_bits_are_kept_so(context, target, narrow):
+    rng = np.random.default_rng(0)
+    table = rng.standard_normal((384, 192)).astype(narrow).astype(np.float32)
+    tiny = ml_dtypes.finfo(narrow).smallest_subnormal
+    table[0, :4] = [tiny, -3 * tiny, -0.0, ml_dtypes.finfo(narrow).max]
+
+    def model(weights):
+        g = Graph()
+        w = g.constant(weights)
+        g.output("y", g.matmul(g.input("x", "float32", ["rows", 384]), w))
+        g.output("rows", g.gather(w, g.input("ids", "int64", [384])))
+        return g
+
+    inexact = table.copy()
+    inexact[-1, -1] = np.nextafter(inexact[-1, -1], np.float32(9))
+    narrowed, whole = (weight_bytes(context.explain(model(w), target=target)) for w in (table, inexact))
+    can_widen = narrow is BFLOAT16 or target not in ("x86-64", "x86-64-v2")
+    assert whole == (2 if can_widen else 1) * narrowed
+    modules = [compile_to_run(context, model(w), target) for w in (table, inexact)]
+    for count in (1, 3, 4, 9, 13):
+        x = rng.standard_normal((count, 384), np.float32)
+        x[:, 0], x[:, -1] = 0.25, 0  # The last hides the one element in which the weights differ.
+        (y, rows), (expected, inexact_rows) = (module(x, np.arange(384)) for module in modules)
+        assert y.tobytes() == expected.tobytes()
+        assert (rows.tobytes(), inexact_rows.tobytes()) == (table.tobytes(), inexact.tobytes())
+
+
+@pytest.mark.parametrize("misfit", [2.0**-25, 3 * 2.0**-25, 2.0**-15 + 2.0**-25, 1e-45, 65536 + 64, 1 + 2.0**-11])
+def test_one_element_that_float16_lacks_keeps_a_weight_whole(context, misfit):
+    table = np.full((257, 256), 1 + 2.0**-10, np.float32)
+    table[-1, -1] = misfit
+    g = Graph()
+    g.output("y", g.op(Op.MUL, g.constant(table), g.input("x", "float32", [1])))
+    assert context.compile(g)(np.ones(1, np.float32))[0].tobytes() == table.tobytes()

@@ -196,15 +196,21 @@ void branch_else(const struct ir *ir, struct branch *branch) {
   continue_in(ir, branch->otherwise);
 }
 
-void branch_close(const struct ir *ir, const struct branch *branch, const vec *first, vec *second) {
+void branch_join(const struct ir *ir, const struct branch *branch, const vec *first, struct carry second) {
   LLVMBasicBlockRef second_end = LLVMGetInsertBlock(ir->builder);
   LLVMBuildBr(ir->builder, branch->join);
   continue_in(ir, branch->join);
-  for (int part = 0; first && part < first->count; part++) {
-    LLVMValueRef phi = phi_from(ir, first->parts[part], branch->first_end);
-    LLVMAddIncoming(phi, &second->parts[part], &second_end, 1);
-    second->parts[part] = phi;
+  for (int i = 0; i < second.count; i++) {
+    for (int part = 0; part < first[i].count; part++) {
+      LLVMValueRef phi = phi_from(ir, first[i].parts[part], branch->first_end);
+      LLVMAddIncoming(phi, &second.items[i].parts[part], &second_end, 1);
+      second.items[i].parts[part] = phi;
+    }
   }
+}
+
+void branch_close(const struct ir *ir, const struct branch *branch, const vec *first, vec *second) {
+  branch_join(ir, branch, first, (struct carry){second, first != NULL});
 }
 
 struct exit exit_create(const struct ir *ir) {

@@ -5,6 +5,11 @@
 // The columns of a unit are numbered in slots of one vector, so that several column axes can share a register tile.
 #include "codegen/emitter.h"
 
+enum {
+  IDLE_SHARE = 32, // Up to one row in this many may be computed in vain.
+  SHORT_TILE_PREFETCH_BYTES = 8192,
+};
+
 struct product {
   struct emitter *e;
   int sum; // The reduction.
@@ -226,26 +231,39 @@ static vec multiply_add(struct product *p, vec a, vec b, vec sum) {
   return vec_binary(ir, LLVMAdd, vec_binary(ir, LLVMMul, a, b), sum);
 }
 
-static vec load_right(struct product *p, LLVMValueRef slot) {
+// A short tile has no others to share the fetching with, and too little work to hide a whole block of it.
+static void prefetch_weights(const struct product *p, kiln_dtype dtype, LLVMValueRef address, int height) {
+  const struct ir *ir = &p->e->ir;
+  const struct schedule *s = p->e->schedule;
+  if (height == s->tile_rows) {
+    prefetch_into_l2(ir, element_at(ir, dtype, address, p->prefetch_offset));
+    return;
+  }
+  for (int at = 0; at < s->parts * s->lanes * (int)kiln_dtype_size(dtype); at += CACHE_LINE)
+    prefetch_into_l2(ir, element_at(ir, KILN_UINT8, address, size_constant(ir, SHORT_TILE_PREFETCH_BYTES + at)));
+}
+
+static vec load_right(struct product *p, LLVMValueRef slot, int height) {
   struct emitter *e = p->e;
   const struct ir *ir = &e->ir;
   const struct schedule *s = e->schedule;
+  kiln_dtype dtype = p->dtype;
   LLVMValueRef address, part_step = p->slot_step;
   if (s->right_is_packed) {
-    const struct instr *load = &e->kernel->instrs[s->right];
+    const struct instr *load = right_operand_source(e->kernel);
+    dtype = load->dtype;
     bind_axis(e, s->vector_axis, size_add(ir, e->ranges[s->vector_axis].begin, size_times(ir, slot, s->lanes)));
-    address = element_at(ir, p->dtype, e->buffers[load->buffer], affine_offset(e, load));
+    address = element_at(ir, dtype, e->buffers[load->buffer], affine_offset(e, load));
     part_step = size_constant(ir, s->lanes);
-    prefetch_into_l2(ir, element_at(ir, p->dtype, address, p->prefetch_offset));
+    prefetch_weights(p, dtype, address, height);
   } else {
-    address = element_at(ir, p->dtype, stash_address(e, &p->right), size_mul(ir, slot, p->slot_step));
+    address = element_at(ir, dtype, stash_address(e, &p->right), size_mul(ir, slot, p->slot_step));
   }
   vec right = {.count = s->parts};
-  for (int part = 0; part < s->parts; part++) {
+  for (int part = 0; part < s->parts; part++)
     right.parts[part] =
-        load_vector(ir, p->dtype, element_at(ir, p->dtype, address, size_times(ir, part_step, part)), s->lanes);
-  }
-  return right;
+        load_vector(ir, dtype, element_at(ir, dtype, address, size_times(ir, part_step, part)), s->lanes);
+  return emit_cast(&e->ir, right, dtype, p->dtype);
 }
 
 // Weights come from memory. While tiles of rows use one block, each fetches a share of the block that comes next: the
@@ -254,7 +272,7 @@ static LLVMValueRef prefetch_offset(const struct product *p, LLVMValueRef first_
   const struct emitter *e = p->e;
   const struct ir *ir = &e->ir;
   const struct schedule *s = e->schedule;
-  const dim *steps = e->kernel->instrs[s->right].steps;
+  const dim *steps = right_operand_source(e->kernel)->steps;
   int64_t width = (int64_t)s->parts * s->lanes;
   LLVMValueRef deeper = size_times(ir, range_volume(e, e->kernel->reduced), width);
   LLVMValueRef onward = size_mul(ir, e->longest[s->vector_axis], size_of(e, steps[s->vector_axis]));
@@ -265,11 +283,12 @@ static LLVMValueRef prefetch_offset(const struct product *p, LLVMValueRef first_
   return size_add(ir, LLVMBuildSelect(ir->builder, is_last_block, onward, deeper, ""), size_times(ir, share, s->lanes));
 }
 
-static void multiply_tile(struct product *p, const struct left_rows *left, LLVMValueRef slot, vec *tile) {
+// Rows from `height` on are left as zeros.
+static void multiply_rows(struct product *p, const struct left_rows *left, LLVMValueRef slot, int height, vec *tile) {
   struct emitter *e = p->e;
   const struct ir *ir = &e->ir;
   const struct schedule *s = e->schedule;
-  struct carry carry = {tile, s->tile_rows};
+  struct carry carry = {tile, height};
   for (int row = 0; row < s->tile_rows; row++)
     tile[row] = vec_spread(ir, vec_bits(ir, p->dtype, 0), s->parts, s->lanes);
   struct nest nest;
@@ -280,12 +299,40 @@ static void multiply_tile(struct product *p, const struct left_rows *left, LLVMV
   EACH_AXIS(axis, e->kernel->reduced) {
     depth = size_add(ir, depth, size_mul(ir, size_sub(ir, e->indices[axis], e->ranges[axis].begin), left->steps[axis]));
   }
-  vec right = load_right(p, slot);
-  for (int row = 0; row < s->tile_rows; row++) {
+  vec right = load_right(p, slot, height);
+  for (int row = 0; row < height; row++) {
     vec element = vec_of(load_vector(ir, p->dtype, element_at(ir, p->dtype, left->starts[row], depth), 1));
     tile[row] = multiply_add(p, element, right, tile[row]);
   }
   nest_close(e, &nest);
+}
+
+// The next height that is worth a loop of its own, or 0.
+static int shorter_tile(const struct product *p, int height) {
+  const struct emitter *e = p->e;
+  dim rows = kernel_volume(e->kernel, e->schedule->row_axes);
+  if (!dim_is_constant(rows)) return !e->schedule->right_is_packed || height == 1 ? 0 : height > 4 ? height / 2 : 1;
+  int rest = (int)(rows.constant % height);
+  return height == e->schedule->tile_rows && (height - rest) * (int64_t)IDLE_SHARE > rows.constant ? rest : 0;
+}
+
+// The last tile may have few rows, and when decoding it is the only one. It then takes a shorter loop.
+static void multiply_tile(struct product *p, const struct left_rows *left, LLVMValueRef first_row, LLVMValueRef slot,
+                          int height, vec *tile) {
+  const struct ir *ir = &p->e->ir;
+  int shorter = shorter_tile(p, height);
+  if (!shorter) {
+    multiply_rows(p, left, slot, height, tile);
+    return;
+  }
+  vec whole[KERNEL_MAX_TILE_ROWS];
+  LLVMValueRef remaining = size_sub(ir, p->rows, first_row);
+  struct branch is_tall =
+      branch_open(ir, LLVMBuildICmp(ir->builder, LLVMIntSGT, remaining, size_constant(ir, shorter), ""));
+  multiply_rows(p, left, slot, height, whole);
+  branch_else(ir, &is_tall);
+  multiply_tile(p, left, first_row, slot, shorter, tile);
+  branch_join(ir, &is_tall, whole, (struct carry){tile, p->e->schedule->tile_rows});
 }
 
 static LLVMValueRef result_row(const struct product *p, LLVMValueRef first_row, LLVMValueRef offset) {
@@ -336,7 +383,7 @@ static void run_row_tile(struct product *p, LLVMValueRef first_row, LLVMValueRef
   struct left_rows left = find_left_rows(p, first_row);
   struct loop slots = loop_open(ir, size_constant(ir, 0), p->slots, e->schedule->parts, (struct carry){0});
   vec tile[KERNEL_MAX_TILE_ROWS];
-  multiply_tile(p, &left, slots.index, tile);
+  multiply_tile(p, &left, first_row, slots.index, e->schedule->tile_rows, tile);
   if (!p->deep) {
     put_tile(p, first_row, slots.index, tile, false);
     loop_close(ir, &slots);

@@ -165,6 +165,11 @@ axis_set kernel_cut_axes(const struct kernel *k);
 dim kernel_tile_count(const struct kernel *k, axis_set axes);
 // For SCHEDULE_COLUMNS: the kept axes that run inside the reduced ones.
 axis_set column_tile_axes(const struct kernel *k);
+// For SCHEDULE_PRODUCT: the right operand, or what it is cast from.
+static inline struct instr *right_operand_source(const struct kernel *k) {
+  struct instr *right = &k->instrs[k->schedule.right];
+  return right->kind == INSTR_CAST && right->uses == 1 ? &k->instrs[right->operands[OPERAND_VALUE]] : right;
+}
 // The widest vectors that are not mostly empty.
 int lanes_within(int lanes, dim extent);
 // For SCHEDULE_THIN: the lanes in which results are finished.

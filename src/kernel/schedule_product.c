@@ -84,8 +84,9 @@ static double choose_register_tile(struct kernel *k) {
 }
 
 static bool can_be_packed_beforehand(const struct kernel *k) {
-  const struct instr *right = &k->instrs[k->schedule.right];
-  bool fixed = is_plain_access(right) && right->of_weight && right->uses == 1 && dim_is_constant(right->offset);
+  const struct instr *right = right_operand_source(k);
+  bool fixed = is_plain_access(right) && right->dtype != KILN_BOOL && right->of_weight && right->uses == 1 &&
+               dim_is_constant(right->offset);
   EACH_AXIS(axis, right->axes)
     fixed = fixed && dim_is_constant(k->extents[axis]) && dim_is_constant(right->steps[axis]);
   return fixed && !k->on_one_thread && k->schedule.column_axes == axis_bit(k->schedule.vector_axis);
@@ -141,7 +142,8 @@ static void choose_blocks(struct kernel *k, size_t element_size, double cycles) 
   double block_rows = rows * columns >= MANY_RESULTS ? 2 * MAX_ROW_BLOCK : MAX_ROW_BLOCK;
   if (s->right_is_packed) {
     // Nothing is packed for a unit, so units can be small, and still be many when a symbolic count of rows is low.
-    double weight_bytes = estimated_volume(k, k->instrs[s->right].axes) * (double)element_size;
+    double weight_bytes =
+        estimated_volume(k, k->instrs[s->right].axes) * (double)kiln_dtype_size(right_operand_source(k)->dtype);
     block_rows = weight_bytes <= CACHED_WEIGHT_BYTES ? CACHED_WEIGHT_ROW_BLOCK : PACKED_ROW_BLOCK;
     block_columns = floor(PACKED_UNIT_AREA / estimated_volume(k, k->reduced) / (double)width) * (double)width;
   }

@@ -33,8 +33,8 @@ bool choose_folded_nodes(struct planner *p) {
     const node *n = p->live.items[i];
     struct origin origin = origins[n->id] = origin_of(p, n, origins);
     if (origin.varies || origin.elements == 0 || n->kind == NODE_VIEW || n->kind == NODE_RESHAPE) continue;
-    p->nodes[n->id].folded =
-        n->kind != NODE_WEIGHT && (double)n->count.constant <= fmax(2 * origin.elements, SMALL_RESULT);
+    p->nodes[n->id].folded = n->kind != NODE_WEIGHT && !is_widened_weight(p, n) &&
+                             (double)n->count.constant <= fmax(2 * origin.elements, SMALL_RESULT);
   }
   return find_live_nodes(p);
 }

@@ -49,7 +49,8 @@ static axis_set surviving_axes(const node *n, axis_set operand_axes) {
 static struct layout_choice layout_of_contraction(const struct planner *p, const node *n) {
   for (size_t i = 0; n->rank >= CONVOLUTION_RANK && i < n->operand_count; i++) {
     const node *filter = n->operands[i];
-    if (filter->kind != NODE_VIEW || !is_weight(p, without_reshape(filter->operands[0]))) continue;
+    const node *source = filter->kind == NODE_VIEW ? without_reshape(filter->operands[0]) : NULL;
+    if (!source || !(is_weight(p, source) || is_widened_weight(p, source))) continue;
     struct layout_choice choice = axes_last(&p->graph->dims, n, surviving_axes(n, viewing_axes(filter, ~(axis_set)0)));
     if (choice.moved.constant >= FEWEST_CHANNELS) return choice;
   }

@@ -42,7 +42,7 @@ static node *pack(kiln_graph *g, node *weight, const struct kernel *k, struct in
 }
 
 bool pack_weight(struct planner *p, struct kernel *k) {
-  struct instr *load = &k->instrs[k->schedule.right];
+  struct instr *load = right_operand_source(k);
   node *packed = pack(p->graph, p->buffers.items[load->buffer].origin, k, load);
   if (!packed) return false;
   // Products that share a weight and a schedule share the packed copy.

@@ -127,6 +127,13 @@ bool find_live_nodes(struct planner *p);
 // A node with n's value, to within the rules for divisions. NULL in gives NULL out.
 node *replace_division(kiln_graph *g, node *n);
 
+// ---- narrow.c ----
+
+// A node with n's value, which is n unless it is a weight. NULL in gives NULL out.
+node *narrow_weight(const struct planner *p, node *n);
+// Whether it is a cast that kernels should do for themselves, though it could be folded.
+bool is_widened_weight(const struct planner *p, const node *n);
+
 // ---- regroup.c ----
 
 // A node with n's value, which is n unless it reduces or contracts. NULL in gives NULL out.

@@ -43,7 +43,8 @@ bool simplify(struct planner *p) {
   for (size_t i = 0; i < p->live.count; i++) {
     node *n = p->live.items[i];
     g->label = n->label;
-    rebuilt[n->id] = regroup_reduction(g, p->options->target, replace_division(g, rebuild(p, n, rebuilt)));
+    node *fresh = narrow_weight(p, replace_division(g, rebuild(p, n, rebuilt)));
+    rebuilt[n->id] = regroup_reduction(g, p->options->target, fresh);
     if (!rebuilt[n->id]) return false;
   }
   for (size_t i = 0; i < p->port_count; i++) {
