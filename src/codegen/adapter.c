@@ -40,10 +40,21 @@ static bool must_lie_apart(const struct call *c, size_t a, size_t b) {
          !LLVMIsNull(port_bytes(c, b));
 }
 
-static void rarely_exit_if(const struct ir *ir, const struct exit *exit, LLVMValueRef condition, LLVMValueRef status) {
-  LLVMBasicBlockRef test = LLVMGetInsertBlock(ir->builder);
-  exit_if(ir, exit, condition, status);
-  mark_rare(ir, test);
+// Fills in `buffers` too. It has no branches, across which unoptimised code would keep every value on the stack.
+static LLVMValueRef some_overlap(const struct call *c, LLVMValueRef buffers) {
+  const struct ir *ir = c->ir;
+  LLVMValueRef some = ir_int(ir, KILN_BOOL, 0);
+  for (size_t a = 0; a < c->port_count; a++) {
+    if (port_at(c, a)->fake) continue;
+    LLVMValueRef buffer = load_word(ir, pointer_type(ir), c->data, a);
+    store_word(ir, buffers, a, buffer);
+    for (size_t b = 0; b < a; b++) {
+      if (!must_lie_apart(c, a, b)) continue;
+      LLVMValueRef other = load_word(ir, pointer_type(ir), c->data, b);
+      some = LLVMBuildOr(ir->builder, buffers_overlap(ir, buffer, port_bytes(c, a), other, port_bytes(c, b)), some, "");
+    }
+  }
+  return some;
 }
 
 // Returns if the call succeeds. Otherwise the code goes on with its failure, or with MODULE_OK if it was not made.
@@ -51,19 +62,9 @@ static LLVMValueRef try_direct_call(const struct call *c) {
   const struct ir *ir = c->ir;
   struct exit general = exit_create(ir);
   LLVMValueRef buffers = stack_bytes(ir, (int64_t)((c->port_count + 1) * sizeof(void *)));
-  for (size_t a = 0; a < c->port_count; a++) {
-    if (port_at(c, a)->fake) continue;
-    LLVMValueRef buffer = load_word(ir, pointer_type(ir), c->data, a);
-    for (size_t b = 0; b < a; b++) {
-      if (!must_lie_apart(c, a, b)) continue;
-      LLVMValueRef other = load_word(ir, pointer_type(ir), c->data, b);
-      rarely_exit_if(ir, &general, buffers_overlap(ir, buffer, port_bytes(c, a), other, port_bytes(c, b)),
-                     ir_int(ir, KILN_INT32, MODULE_OK));
-    }
-    store_word(ir, buffers, a, buffer);
-  }
+  exit_if(ir, &general, some_overlap(c, buffers), ir_int(ir, KILN_INT32, MODULE_OK));
   LLVMValueRef status = run_module(c, buffers, LLVMConstNull(pointer_type(ir)));
-  rarely_exit_if(ir, &general, LLVMBuildIsNotNull(ir->builder, status, ""), status);
+  exit_if(ir, &general, LLVMBuildIsNotNull(ir->builder, status, ""), status);
   LLVMBuildRetVoid(ir->builder);
   LLVMPositionBuilderAtEnd(ir->builder, general.block);
   return general.status;

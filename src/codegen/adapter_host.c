@@ -24,9 +24,7 @@ static void set_mode_unless_default(const struct ir *ir, LLVMValueRef callers, L
   bool is_x86 = ir->target->architecture == ARCH_X86_64;
   LLVMValueRef controls =
       is_x86 ? LLVMBuildAnd(ir->builder, callers, ir_int(ir, KILN_INT32, ~X86_STATUS_BITS), "") : callers;
-  LLVMBasicBlockRef test = LLVMGetInsertBlock(ir->builder);
   struct branch unusual = branch_open(ir, LLVMBuildICmp(ir->builder, LLVMIntNE, controls, default_mode(ir), ""));
-  mark_rare(ir, test);
   if (is_x86) {
     LLVMValueRef slot = stack_bytes(ir, sizeof(int32_t));
     LLVMBuildStore(ir->builder, mode, slot);

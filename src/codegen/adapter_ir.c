@@ -1,19 +1,12 @@
 // Small pieces of IR that only the adapter needs.
-#include <string.h>
-
 #include "codegen/adapter_parts.h"
 
-enum { MOST_ARGUMENTS = 4, RARITY = 1000 };
+enum { MOST_ARGUMENTS = 4 };
 
 LLVMValueRef start_helper(const struct ir *ir, const char *name, LLVMTypeRef result, LLVMTypeRef *parameters,
                           unsigned count) {
-  static const char *const flags[] = {"noinline", "optnone"};
   LLVMValueRef function = start_function(ir, name, LLVMFunctionType(result, parameters, count, false));
   LLVMSetLinkage(function, LLVMInternalLinkage);
-  for (size_t i = 0; i < COUNT_OF(flags); i++) {
-    unsigned kind = LLVMGetEnumAttributeKindForName(flags[i], strlen(flags[i]));
-    LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex, LLVMCreateEnumAttribute(ir->context, kind, 0));
-  }
   return function;
 }
 
@@ -44,15 +37,6 @@ LLVMValueRef constant_bytes(const struct ir *ir, struct span bytes, unsigned ali
 
 void store_word(const struct ir *ir, LLVMValueRef words, size_t number, LLVMValueRef word) {
   LLVMBuildStore(ir->builder, word, element_at(ir, KILN_INT64, words, size_constant(ir, (int64_t)number)));
-}
-
-void mark_rare(const struct ir *ir, LLVMBasicBlockRef test) {
-  static const char kind[] = "prof", tag[] = "branch_weights";
-  LLVMMetadataRef weights[] = {LLVMMDStringInContext2(ir->context, tag, strlen(tag)),
-                               LLVMValueAsMetadata(ir_int(ir, KILN_INT32, 1)),
-                               LLVMValueAsMetadata(ir_int(ir, KILN_INT32, RARITY))};
-  LLVMSetMetadata(LLVMGetBasicBlockTerminator(test), LLVMGetMDKindIDInContext(ir->context, kind, strlen(kind)),
-                  LLVMMetadataAsValue(ir->context, LLVMMDNodeInContext2(ir->context, weights, COUNT_OF(weights))));
 }
 
 void end_if(const struct ir *ir, struct branch *branch) {

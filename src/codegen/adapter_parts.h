@@ -44,7 +44,7 @@ LLVMValueRef run_module(const struct call *c, LLVMValueRef buffers, LLVMValueRef
 
 // ---- adapter_ir.c ----
 
-// Starts a function that is private to the object, and that is compiled quickly rather than well.
+// Starts a function that is private to the object.
 LLVMValueRef start_helper(const struct ir *ir, const char *name, LLVMTypeRef result, LLVMTypeRef *parameters,
                           unsigned count);
 LLVMValueRef call_pointer(const struct ir *ir, LLVMValueRef function, LLVMTypeRef result, LLVMValueRef *args,
@@ -53,8 +53,6 @@ LLVMValueRef call_pointer(const struct ir *ir, LLVMValueRef function, LLVMTypeRe
 LLVMValueRef c_function(const struct ir *ir, const char *name);
 LLVMValueRef constant_bytes(const struct ir *ir, struct span bytes, unsigned alignment);
 void store_word(const struct ir *ir, LLVMValueRef words, size_t number, LLVMValueRef word);
-// Says that the condition on which `test` ends seldom holds, so that what it leads to is laid out of the way.
-void mark_rare(const struct ir *ir, LLVMBasicBlockRef test);
 void end_if(const struct ir *ir, struct branch *branch); // One with no other side.
 
 #endif

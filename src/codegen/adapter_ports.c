@@ -31,7 +31,9 @@ LLVMValueRef port_bytes(const struct call *c, size_t number) {
 // They do if the last byte of `a` lies in `b`, or less than `a_bytes` past the last of `b`.
 LLVMValueRef buffers_overlap(const struct ir *ir, LLVMValueRef a, LLVMValueRef a_bytes, LLVMValueRef b,
                              LLVMValueRef b_bytes) {
-  LLVMValueRef distance = LLVMBuildPtrDiff2(ir->builder, ir_type(ir, KILN_UINT8), a, b, "");
+  LLVMTypeRef word = ir_type(ir, KILN_INT64);
+  LLVMValueRef distance =
+      size_sub(ir, LLVMBuildPtrToInt(ir->builder, a, word, ""), LLVMBuildPtrToInt(ir->builder, b, word, ""));
   LLVMValueRef last = size_plus(ir, a_bytes, -1);
   return LLVMBuildICmp(ir->builder, LLVMIntULT, size_add(ir, distance, last), size_add(ir, last, b_bytes), "");
 }
