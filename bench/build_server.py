@@ -3,6 +3,7 @@
 import argparse
 import ctypes
 import hashlib
+import itertools
 import json
 import os
 import statistics
@@ -11,6 +12,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +23,9 @@ CORPUS = HERE.parent.parent / "shared" / "corpus" / "akg"
 TRAINING = HERE.parent / "tests" / "clients" / "mindspore_training.py"
 KILN_SERVER = [str(BUILD / "kiln"), "build-server"]
 KERNELS = "akg_kernel_meta"
-STEPS = {"mlp": 400, "transformer": 100, "encoder": 7}
+STEPS = {"mlp": 1000, "transformer": 120, "encoder": 8}
 COMPARED_LOSSES = 5
+STEPS_PER_TURN, SHORTEST_TURN = 2, 0.02
 
 # What each leaves out of the environment that Kiln's hook makes.
 UNSET = {
@@ -31,6 +34,15 @@ UNSET = {
     "AKG, passive": ["KILN_BUILD_SERVER"],
     "Kiln": [],
 }
+
+Times = NDArray[np.float64]
+
+
+@dataclass
+class Kernel:
+    name: str
+    description: str
+    libraries: list[Path]  # AKG's, then Kiln's.
 
 
 @dataclass
@@ -43,10 +55,10 @@ class Training:
         return statistics.median(self.seconds[len(self.seconds) // 4 :])
 
 
-def train(python: str, model: str, system: str, steps: int, folder: Path) -> Training:
+def train(python: str, model: str, system: str, folder: Path) -> Training:
     hook = "import kiln.mindspore, os, sys; kiln.mindspore.enable(); os.execvp(sys.argv[1], sys.argv[1:])"
     unset = [f"--unset={name}" for name in UNSET[system]]
-    command = [python, "-c", hook, "env", *unset, python, str(TRAINING), model, "--steps", str(steps)]
+    command = [python, "-c", hook, "env", *unset, python, str(TRAINING), model, "--steps", str(STEPS[model])]
     folder.mkdir(parents=True, exist_ok=True)
     environment = os.environ | {"PYTHONPATH": str(BUILD / "python"), "KILN_CACHE_DIR": str(folder / "cache")}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True)
@@ -90,95 +102,88 @@ def compile_c(source: str, library: Path, *options: str) -> None:
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", *options, HERE / source, "-o", library], check=True)
 
 
-def put_stopwatches(libraries: list[Path], folder: Path) -> None:
-    """MindSpore will take them for its compiled kernels."""
+def time_in_steps(python: str, model: str, system: str, kernels: list[Kernel], turn: float, folder: Path) -> Times:
+    """For each kernel and compiler, its median call times its calls in a step."""
     (folder / KERNELS).mkdir(parents=True)
-    for library in libraries:
-        stopwatch, symbol = folder / KERNELS / library.name, f"{library.stem}_kernel"
-        options = [f"-DKERNEL={symbol}", f'-DLIBRARY="{library}"', f'-DTIMES="{folder / library.stem}"']
+    for kernel in kernels:  # MindSpore takes these for kernels that it has already compiled.
+        stopwatch, symbol = folder / KERNELS / f"{kernel.name}.so", f"{kernel.name}_kernel"
+        paths = zip(["AKG", "KILN", "CALLS"], [*kernel.libraries, folder / kernel.name], strict=True)
+        options = [f"-DKERNEL={symbol}", f"-DTURN={turn}", *(f'-D{name}="{path}"' for name, path in paths)]
         compile_c("build_server_stopwatch.c", stopwatch, *options)
         metadata = {"kernelName": symbol, "sha256": hashlib.sha256(stopwatch.read_bytes()).hexdigest()}
         stopwatch.with_suffix(".json").write_text(json.dumps(metadata))
+    train(python, model, system, folder)
+    calls = [np.fromfile(folder / kernel.name).reshape(-1, 2).T for kernel in kernels]
+    return np.array([[np.median(t[who == i]) * len(t) / STEPS[model] for i in (0, 1)] for who, t in calls])
 
 
-def time_alone(launcher: ctypes.CDLL, description: str, libraries: list[Path]) -> list[float] | None:
-    """The best of several turns for each library, or None if their results differ."""
-    kernel = json.loads(description)
-    inputs = [group[0] for group in kernel["input_desc"] or []]
-    rng = np.random.default_rng(0)
-    given = [rng.uniform(0.25, 0.75, port["shape"]).astype(port["data_type"]) for port in inputs]
-
-    def call(library: Path, seconds: float) -> tuple[float, list[NDArray[np.float32]]]:
-        arrays = [x.copy() for x in given] + [np.zeros(x["shape"], x["data_type"]) for x in kernel["output_desc"]]
-        arguments = (ctypes.c_void_p * (1 + len(arrays)))(None, *(x.ctypes.data for x in arrays))
-        function = ctypes.CDLL(str(library))[f"{kernel['op']}_kernel"]
-        return launcher.time_kernel(function, arguments, ctypes.c_double(seconds)), arrays
-
-    # Those outputs that only stand for a variable are AKG's to write or not.
-    stand_ins = {op["output_desc"][0]["tensor_name"] for op in kernel["op_desc"] if op["name"] == "Assign"}
-    results = zip(inputs + kernel["output_desc"], *(call(library, 0)[1] for library in libraries), strict=True)
-    if not all(port["tensor_name"] in stand_ins or np.allclose(a, b, 1e-3, 1e-3) for port, a, b in results):
-        return None
-    return list(np.min([[call(library, 0.004)[0] for library in libraries] for _ in range(5)], axis=0))
+def call(launcher: ctypes.CDLL, kernel: Kernel, compiler: int, seconds: float) -> tuple[float, list[NDArray[Any]]]:
+    """Calls it over and over. Gives the time of one call, and the tensors that have a meaning afterwards."""
+    description, rng = json.loads(kernel.description), np.random.default_rng(0)
+    ports = [group[0] for group in description["input_desc"] or []] + description["output_desc"]
+    arrays = [rng.uniform(0.25, 0.75, port["shape"]).astype(port["data_type"]) for port in ports]
+    arguments = (ctypes.c_void_p * (1 + len(arrays)))(None, *(x.ctypes.data for x in arrays))
+    function = ctypes.CDLL(str(kernel.libraries[compiler]))[f"{kernel.name}_kernel"]
+    each = launcher.time_kernel(function, arguments, ctypes.c_double(seconds))
+    stand_ins = {op["output_desc"][0]["tensor_name"] for op in description["op_desc"] if op["name"] == "Assign"}
+    return each, [x for port, x in zip(ports, arrays, strict=True) if port["tensor_name"] not in stand_ins]
 
 
-def compare(what: str, akg: NDArray[np.float64], kiln: NDArray[np.float64], counts: NDArray[np.float64]) -> None:
-    gains = akg / kiln
+def compilers_agree(launcher: ctypes.CDLL, kernel: Kernel) -> bool:
+    results = zip(*(call(launcher, kernel, compiler, 0)[1] for compiler in (0, 1)), strict=True)
+    return all(np.allclose(a, b, 1e-3, 1e-3) for a, b in results)
+
+
+def time_alone(launcher: ctypes.CDLL, kernels: list[Kernel]) -> Times:
+    """For each kernel and compiler, the best of several turns."""
+    turns = [[[call(launcher, kernel, i, 0.004)[0] for i in (0, 1)] for kernel in kernels] for _ in range(3)]
+    return np.array(np.min(turns, axis=0))
+
+
+def print_gains(what: str, times: Times) -> None:
+    (akg, kiln), gains = times.sum(axis=0), times[:, 0] / times[:, 1]
     print(
-        f"  {what}: {1e6 * counts @ akg:.0f} us against Kiln's {1e6 * counts @ kiln:.0f} us,"
-        f" {(counts @ akg) / (counts @ kiln):.2f}x; geometric mean {statistics.geometric_mean(gains):.2f}x,"
-        f" from {gains.min():.2f}x to {gains.max():.2f}x"
+        f"  kernels {what}: {1e6 * akg:.0f} us with AKG and {1e6 * kiln:.0f} us with Kiln, {akg / kiln:.2f}x;"
+        f" geometric mean {statistics.geometric_mean(gains):.2f}x, from {gains.min():.2f}x to {gains.max():.2f}x"
     )
 
 
-def compare_compilers(python: str, model: str, work: Path) -> tuple[list[str], dict[str, list[Path]]]:
-    """Gives the descriptions that MindSpore sends, and each compiler's objects."""
-    firsts = {name: train(python, model, name, 1, work / name).seconds[0] for name in ("AKG", "Kiln")}
-    saved = sorted((work / "Kiln" / KERNELS).glob("*.info"))
-    descriptions = [json.dumps(json.loads(path.read_text())) for path in saved]
+def compare_steps(python: str, model: str, work: Path) -> dict[str, Training]:
+    """The two runs of AKG share a folder, so only the first compiles."""
+    runs = {system: train(python, model, system, work / system.partition(",")[0]) for system in UNSET}
+    for system, run in runs.items():
+        drift = abs(np.divide(run.losses, runs["fusion off"].losses) - 1)[:COMPARED_LOSSES].max()
+        print(
+            f"  {system}: first step {run.seconds[0]:.2f} s; later steps {1e3 * run.later_step:.2f} ms;"
+            f" first losses within {drift:.0e} of fusion off"
+        )
+    return runs
+
+
+def compare_compilers(python: str, kernels: list[Kernel], work: Path) -> None:
     servers = {"AKG": [python, "-m", "mindspore._extends.remote.kernel_build_server_akg"], "Kiln": KILN_SERVER}
-    for name, server in servers.items():
-        seconds = build(server, descriptions, 16, work / "replayed" / name)
-        print(f"  {name}: {len(saved)} kernels compile in {seconds:.3f} s; first step {firsts[name]:.2f} s")
-    return descriptions, {name: [work / name / KERNELS / f"{path.stem}.so" for path in saved] for name in servers}
-
-
-def compare_steps(
-    python: str, model: str, libraries: dict[str, list[Path]], work: Path
-) -> dict[str, list[NDArray[np.float64]]]:
-    """Gives the seconds of each call of each kernel."""
-    unfused = train(python, model, "fusion off", STEPS[model], work / "off")
-    print(f"  fusion off: first step {unfused.seconds[0]:.2f} s; later steps {1e3 * unfused.later_step:.2f} ms")
-    calls = {}
-    for system, compiler in {"AKG": "AKG", "AKG, passive": "AKG", "Kiln": "Kiln"}.items():
-        folder = work / "timed" / system
-        put_stopwatches(libraries[compiler], folder)
-        run = train(python, model, system, STEPS[model], folder)
-        drift = abs(np.divide(run.losses, unfused.losses) - 1)[:COMPARED_LOSSES].max()
-        print(f"  {system}: later steps {1e3 * run.later_step:.2f} ms; first losses within {drift:.0e} of fusion off")
-        calls[system] = [np.fromfile(folder / library.stem) for library in libraries[compiler]]
-    return calls
+    akg, kiln = (build(servers[name], [x.description for x in kernels], 16, work / name) for name in servers)
+    print(f"  {len(kernels)} kernels compile in {akg:.2f} s with AKG and {kiln:.3f} s with Kiln, {akg / kiln:.0f}x")
 
 
 def compare_model(python: str, model: str, work: Path) -> None:
     print(model)
-    descriptions, libraries = compare_compilers(python, model, work)
-    calls = compare_steps(python, model, libraries, work)
+    runs = compare_steps(python, model, work)
+    kernels = [
+        Kernel(path.stem, path.read_text(), [work / name / KERNELS / f"{path.stem}.so" for name in ("AKG", "Kiln")])
+        for path in sorted((work / "Kiln" / KERNELS).glob("*.info"))
+    ]
+    compare_compilers(python, kernels, work / "replayed")
     compile_c("build_server_launcher.c", work / "launcher.so", "-fopenmp")
     launcher = ctypes.CDLL(str(work / "launcher.so"))
     launcher.time_kernel.restype = ctypes.c_double
-    alone = {}
-    for i, description in enumerate(descriptions):
-        if times := time_alone(launcher, description, [libraries["AKG"][i], libraries["Kiln"][i]]):
-            alone[i] = times
-        else:
-            print(f"  left out, since the results differ: {libraries['Kiln'][i].stem}")
-    in_step = {system: np.array([np.median(times[i]) for i in alone]) for system, times in calls.items()}
-    counts = np.array([len(calls["Kiln"][i]) / STEPS[model] for i in alone])
-    for system in ("AKG", "AKG, passive"):
-        compare(f"kernels in a step, {system}", in_step[system], in_step["Kiln"], counts)
-    akg, kiln = np.transpose(list(alone.values()))
-    compare("each kernel alone, AKG", akg, kiln, np.ones(len(alone)))
+    agree = np.array([compilers_agree(launcher, kernel) for kernel in kernels])
+    for kernel in itertools.compress(kernels, ~agree):
+        print(f"  left out, since the results differ: {kernel.name}")
+    for system, policy in {"AKG": "spinning", "AKG, passive": "passive"}.items():
+        turn = max(SHORTEST_TURN, STEPS_PER_TURN * runs[system].later_step)
+        print_gains(f"in a step, {policy}", time_in_steps(python, model, system, kernels, turn, work / policy)[agree])
+    print_gains("alone", time_alone(launcher, kernels)[agree])
 
 
 def compare_workers(work: Path) -> None:

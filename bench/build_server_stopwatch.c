@@ -1,5 +1,5 @@
-// Stands in for one kernel inside MindSpore, and notes how long each call of the real one takes.
-// KERNEL is its symbol, LIBRARY the path of its object, and TIMES the file for the seconds.
+// Stands in for one kernel inside MindSpore. AKG's and Kiln's take turns by the clock, and each call is timed.
+// KERNEL is the symbol, AKG and KILN are the objects' paths, TURN is in seconds, and CALLS is the file for the results.
 #include <dlfcn.h>
 #include <stdio.h>
 #include <time.h>
@@ -7,14 +7,16 @@
 #define QUOTE(name) #name
 #define NAME_OF(name) QUOTE(name)
 
-enum { MOST_CALLS = 1 << 16 };
+enum { MOST_CALLS = 1 << 16, COMPILER_COUNT = 2 };
 
 typedef void kernel_function(void **args);
 kernel_function KERNEL;
 
-static kernel_function *real;
-static double seconds[MOST_CALLS];
-static _Atomic size_t calls;
+static kernel_function *kernels[COMPILER_COUNT];
+static struct call {
+  double compiler, seconds;
+} calls[MOST_CALLS];
+static _Atomic size_t call_count;
 
 static double now(void) {
   struct timespec time;
@@ -23,19 +25,22 @@ static double now(void) {
 }
 
 void KERNEL(void **args) {
+  long compiler = (long)(now() / TURN) % COMPILER_COUNT;
   double start = now();
-  real(args);
-  double elapsed = now() - start;
-  seconds[calls++ % MOST_CALLS] = elapsed;
+  kernels[compiler](args);
+  double seconds = now() - start;
+  calls[call_count++ % MOST_CALLS] = (struct call){(double)compiler, seconds};
 }
 
 __attribute__((constructor)) static void load(void) {
-  real = (kernel_function *)dlsym(dlopen(LIBRARY, RTLD_LAZY), NAME_OF(KERNEL));
+  const char *paths[] = {AKG, KILN};
+  for (int i = 0; i < COMPILER_COUNT; i++)
+    kernels[i] = (kernel_function *)dlsym(dlopen(paths[i], RTLD_LAZY), NAME_OF(KERNEL));
 }
 
 __attribute__((destructor)) static void save(void) {
-  FILE *file = fopen(TIMES, "wb");
+  FILE *file = fopen(CALLS, "wb");
   if (!file) return;
-  fwrite(seconds, sizeof *seconds, calls < MOST_CALLS ? calls : MOST_CALLS, file);
+  fwrite(calls, sizeof *calls, call_count < MOST_CALLS ? call_count : MOST_CALLS, file);
   fclose(file);
 }
