@@ -162,7 +162,8 @@ def compare_steps(python: str, model: str, work: Path) -> dict[str, Training]:
 
 def compare_compilers(python: str, kernels: list[Kernel], work: Path) -> None:
     servers = {"AKG": [python, "-m", "mindspore._extends.remote.kernel_build_server_akg"], "Kiln": KILN_SERVER}
-    akg, kiln = (build(servers[name], [x.description for x in kernels], 16, work / name) for name in servers)
+    descriptions = [json.dumps(json.loads(kernel.description)) for kernel in kernels]
+    akg, kiln = (build(servers[name], descriptions, 16, work / name) for name in servers)
     print(f"  {len(kernels)} kernels compile in {akg:.2f} s with AKG and {kiln:.3f} s with Kiln, {akg / kiln:.0f}x")
 
 
