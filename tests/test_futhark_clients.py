@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import shlex
+import tempfile
 from pathlib import Path
 
 import futhark_data
@@ -87,6 +88,16 @@ def test_several_results_in_the_new_protocol(wrapper):
             server.cmd_free("r")
             assert count == server.get_value("count") == x.size
             server.cmd_clear()
+
+
+def test_a_temporary_file_is_reused(wrapper):
+    with futhark_server.Server(wrapper) as server, tempfile.NamedTemporaryFile() as file:
+        for x in matrices():
+            server.put_value("x", x)
+            server.cmd_store(file.name, "x")
+            file.seek(0)
+            np.testing.assert_array_equal(*futhark_data.load(file), x, strict=True)
+            server.cmd_free("x")
 
 
 def test_every_type_in_binary_and_text(wrapper):

@@ -1,5 +1,6 @@
 """What store leaves in a file, when it succeeds and when it cannot."""
 
+import contextlib
 import os
 import resource
 import signal
@@ -52,28 +53,75 @@ def test_links_are_followed_and_pipes_are_written_to(server):
     assert server.get_bytes("again") == binary(LARGE)
 
 
-@pytest.mark.parametrize("old", [None, b"", b"[1, 2, 3]"])
-def test_a_store_that_has_no_room_changes_nothing(server, old):
+def test_a_replaced_file_keeps_its_mode_links_and_attributes(server):
+    OUT.write_bytes(b"old")
+    OUT.chmod(0o640)
+    Path("link").symlink_to(OUT)
+    files = sorted(Path().iterdir())
+    server("store link small")
+    assert (OUT.read_bytes(), OUT.stat().st_mode & 0o777) == (binary(SMALL), 0o640)
+    assert Path("link").is_symlink()
+    assert sorted(Path().iterdir()) == files
+    Path("twin").hardlink_to(OUT)
+    server("store out small small")
+    assert Path("twin").read_bytes() == binary(SMALL, SMALL)
+    Path("twin").unlink()
+    try:
+        os.setxattr(OUT, "user.note", b"kept")
+    except OSError:
+        pytest.skip("the file system has no extended attributes")
+    server("store out small")
+    assert os.getxattr(OUT, "user.note") == b"kept"
+
+
+def test_a_file_is_stored_in_a_folder_that_cannot_be_changed(server):
+    path = Path("folder/out")
+    path.parent.mkdir()
+    path.write_bytes(b"old")
+    path.parent.chmod(0o500)
+    server(f"store {path} small")
+    path.parent.chmod(0o700)
+    assert path.read_bytes() == binary(SMALL)
+
+
+@pytest.mark.parametrize(("old", "is_held"), [(None, False), (b"", False), (b"[1, 2]", False), (b"[1, 2]", True)])
+def test_a_store_that_has_no_room_changes_nothing(server, old, is_held):
     if old is not None:
         OUT.write_bytes(old)
     files = sorted(Path().iterdir())
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (4096, 4096))
-    assert server.failure("store out small large") == "Failed to write out: File too large"
+    with OUT.open("rb") if is_held else contextlib.nullcontext():
+        assert server.failure("store out small large") == "Failed to write out: File too large"
     assert sorted(Path().iterdir()) == files
     assert old is None or OUT.read_bytes() == old
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_a_store_that_is_interrupted_is_whole_or_refused(server, number):
-    OUT.write_bytes(b"old")
+def interrupt_a_store(number):
+    """Returns what is left in the file."""
     victim = start_client().process
+    files, size = set(Path().iterdir()), OUT.stat().st_size
     victim.stdin.write(b"store out large large large\n")
     victim.stdin.flush()
-    while OUT.stat().st_size == len(b"old"):
+    while OUT.stat().st_size == size and set(Path().iterdir()) == files:
         assert victim.poll() is None
     victim.send_signal(number)
     victim.communicate()
-    if OUT.read_bytes() != binary(LARGE, LARGE, LARGE):
+    return OUT.read_bytes()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_store_leaves_the_old_contents_or_the_new(number):
+    OUT.write_bytes(b"old")
+    left = interrupt_a_store(number)
+    assert left == binary(LARGE, LARGE, LARGE) or (left, number) == (b"old", signal.SIGKILL)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_store_into_an_open_file_is_whole_or_refused(server, number):
+    OUT.write_bytes(b"old")
+    with OUT.open("rb"):
+        left = interrupt_a_store(number)
+    if left != binary(LARGE, LARGE, LARGE):
         assert number == signal.SIGKILL
         assert "unfinished" in server.failure("restore out v []i64")
 

@@ -3,9 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -75,6 +78,36 @@ static bool refill(int fd, const struct stat *old, struct values values) {
   return is_whole || fail_and_truncate(fd, old->st_size ? sizeof unfinished : 0);
 }
 
+// Only a file's sole opener can get a write lease on it.
+static bool is_sole_opener(int fd) {
+  // Anyone who opens the file during the lease raises a signal here. SIGIO would end the process.
+  return fcntl(fd, F_SETSIG, SIGURG) == 0 && fcntl(fd, F_SETLEASE, F_WRLCK) == 0 && fcntl(fd, F_SETLEASE, F_UNLCK) == 0;
+}
+
+// Whether there is anything to protect, and a new file under the same name would pass for this one.
+static bool is_replaceable(int fd, const struct stat *old) {
+  return old->st_size && old->st_nlink == 1 && flistxattr(fd, NULL, 0) <= 0 && is_sole_opener(fd);
+}
+
+static bool replace(const char *path, const struct stat *old, struct values values) {
+  char resolved[PATH_MAX];
+  struct file_draft draft;
+  if (!realpath(path, resolved) || !file_draft_begin(&draft, resolved, S_IRUSR | S_IWUSR)) return false;
+  bool is_whole = fchown(draft.fd, old->st_uid, old->st_gid) == 0 &&
+                  fchmod(draft.fd, old->st_mode & ACCESSPERMS) == 0 && write_values(draft.fd, values, 0);
+  // A plain rename over a file makes ext4 start writing to the disk, which costs half as much again.
+  bool is_swapped = is_whole && renameat2(AT_FDCWD, draft.temporary, AT_FDCWD, resolved, RENAME_EXCHANGE) == 0;
+  return file_draft_end(&draft, resolved, is_whole && !is_swapped) || is_swapped;
+}
+
+static bool overwrite(int fd, const char *path, const struct stat *old, struct values values) {
+  if (!is_replaceable(fd, old)) return refill(fd, old, values);
+  if (replace(path, old, values)) return true;
+  // Any other fault is with the folder, the owner or the name, none of which writing in place needs.
+  bool is_write_error = errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EIO;
+  return !is_write_error && refill(fd, old, values);
+}
+
 static sigset_t hold_signals(void) {
   sigset_t all, before;
   sigfillset(&all);
@@ -98,7 +131,7 @@ static kiln_status store_in_open_file(int fd, const char *path, struct values va
   // A pipe may block for ever, so signals are not held for it.
   if (!S_ISREG(old.st_mode)) return write_values(fd, values, 0) ? KILN_OK : cannot("write", path, err);
   sigset_t before = hold_signals();
-  kiln_status status = refill(fd, &old, values) ? KILN_OK : cannot("write", path, err);
+  kiln_status status = overwrite(fd, path, &old, values) ? KILN_OK : cannot("write", path, err);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   return status;
 }

@@ -6,9 +6,9 @@
 
 // Makes `path` hold the values, none of them bfloat16, one after another.
 //
-// A new file appears whole or not at all. One that exists is written in place, since Futhark's clients read it through
-// a descriptor that they already hold. It is left as it was if there is no room, and signals wait until it is whole.
-// After any other fault, or SIGKILL, it has a header that every reader refuses.
+// The file is replaced whole or not at all, unless a new one could not pass for it: Futhark's clients, for one, read
+// through a descriptor that they already hold. Then it is written in place. It is left as it was if there is no room,
+// and signals wait until it is whole. After any other fault, or SIGKILL, it has a header that every reader refuses.
 kiln_status futhark_store(const char *path, const struct value *const *values, size_t count, kiln_error *err);
 
 #endif
