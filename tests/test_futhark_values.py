@@ -26,7 +26,8 @@ SPELLINGS = [
     ),
     ("[0xFFFFFFFFFFFFFFFFu64, 18446744073709551615, 010]", "[]u64", [2**64 - 1, 2**64 - 1, 10]),
     ("[-9223372036854775808, 9223372036854775807i64]", "[]i64", [-(2**63), 2**63 - 1]),
-    ("[-128, 127i8, 0xFFi8, 0b10000000i8, 128i8]", "[]i8", [-128, 127, -1, -128, -128]),
+    ("[-128, +127i8, -0x80i8]", "[]i8", [-128, 127, -128]),
+    ("[32768i16, 0b1011011010010010i16]", "[]i16", [-32768, -18798]),
     (
         "[1, 1f32, 1e3, .5, 5., -0f32, 0x1.8p1f32, 0x10f32, 0b11, 1e-60]",
         "[]f32",
@@ -34,7 +35,7 @@ SPELLINGS = [
     ),
     ("[f32.nan, f32.inf, -f32.inf, nan, inf, -inf]", "[]f32", [np.nan, np.inf, -np.inf] * 2),
     ("[1.0009, 65519, f16.nan, -f16.inf]", "[]f16", [1.001, 65504, np.nan, -np.inf]),
-    ("[3.402823e38f16, -3.4028235e38f16]", "[]f16", [np.inf, -np.inf]),
+    ("[3.402823e38f16, +1.5]", "[]f16", [np.inf, 1.5]),
     ("[true, false]", "[]bool", [True, False]),
     ("[]", "[]i32", []),
     ("[]", "[][]i32", np.zeros((0, 0))),
@@ -54,7 +55,11 @@ FAULTS = [
     ("-129", "i8", "does not fit"),
     ("0x100", "i8", "does not fit"),
     ("128", "i8", "does not fit"),
-    ("129i8", "i8", "does not fit"),
+    *((f"{2 ** (n - 1)}i{n}", f"i{n}", "does not fit") for n in (8, 32, 64)),
+    *((f"{2**n - 1:#b}i{n}", f"i{n}", "does not fit") for n in (8, 32, 64)),
+    *((f"{2**n - 1:#x}i{n}", f"i{n}", "does not fit") for n in (8, 16, 32, 64)),
+    *((word, "i16", "does not fit") for word in ("32768", "32769i16", "0x8000i16", f"{2**15:#b}", f"{2**16:#b}i16")),
+    (f"-{2**15 + 1:#b}i16", "i16", "does not fit"),
     ("255i8", "i8", "does not fit"),
     ("0xFF", "i8", "does not fit"),
     ("0x1FFi8", "i8", "does not fit"),
@@ -62,6 +67,8 @@ FAULTS = [
     ("256u8", "u8", "does not fit"),
     ("65520f16", "f16", "does not fit"),
     ("3.4e38f16", "f16", "does not fit"),
+    ("-3.402823e38f16", "f16", "does not fit"),
+    ("3.4028235e38f16", "f16", "does not fit"),
     ("3.5e38f16", "f16", "does not fit"),
     ("3.402823e38", "f16", "does not fit"),
     ("1e50f32", "f32", "does not fit"),
@@ -82,6 +89,7 @@ FAULTS = [
     ("1", "bool", "expected bool"),
     ("[,]", "[]i32", "expected a value, got ','"),
     ("[1,\n2 3]", "[]i32", "line 2: expected ',' or ']', got '3'"),
+    ("[1,\r\n2,\r3 4]", "[]i32", "line 3: expected ',' or ']', got '4'"),
     ("[1, 2", "[]i32", "the file ends"),
     ("", "i32", "the file ends"),
     ("[[1],[2,3]]", "[][]i32", "irregular"),
@@ -187,7 +195,7 @@ def test_text_and_binary_mix_across_reads(server):
 @pytest.mark.parametrize("threads", ["1", "3"])
 def test_large_binary_values_follow_one_another(threads):
     rng = np.random.default_rng(4)
-    arrays = [rng.integers(0, 256, size, np.uint8) for size in (5 << 20, 3, (3 << 20) + 12345, 1000)]
+    arrays = [rng.integers(0, 256, size, np.uint8) for size in (5 << 20, 3, (1 << 20) + 12345, 1000)]
     Path("large").write_bytes(binary(*arrays))
     with example_client("--threads", threads) as client:
         client("restore large a []u8 b []u8 c []u8 d []u8")

@@ -3,6 +3,7 @@
 #define KILN_BASE_BYTES_H
 
 #include <stdint.h>
+#include <string.h>
 
 #include "base/arena.h"
 
@@ -15,6 +16,14 @@ struct span {
 // The `most` bytes from `offset`, or fewer if the whole ends first.
 static inline struct span span_piece(struct span whole, size_t offset, size_t most) {
   return (struct span){(const char *)whole.data + offset, whole.size - offset < most ? whole.size - offset : most};
+}
+
+// Some editors start a UTF-8 file with this.
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+// 0 if `text` does not start with one.
+static inline size_t byte_order_mark_size(const char *text) {
+  return strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0 ? strlen(BYTE_ORDER_MARK) : 0;
 }
 
 // Bytes that grow on the heap. A zeroed writer is an empty one.

@@ -42,7 +42,7 @@ void import_parsed_description(kiln_graph *g, const json_t *description) {
 }
 
 kiln_status import_parse_description(struct span text, json_t **out, kiln_error *err) {
-  skip_prefix(&text, "\xef\xbb\xbf");
+  skip_prefix(&text, BYTE_ORDER_MARK);
   TRY(check_is_json_object(text, err));
   return parse_json(text, out, err);
 }

@@ -12,7 +12,7 @@ enum { FUTHARK_MAX_WORD = 2048 }; // Room for any float64 with all its digits.
 size_t futhark_row_parse(const char **text, const char *end, kiln_dtype dtype, void *elements, size_t most);
 
 // Reads a whole word of at most FUTHARK_MAX_WORD bytes. A float is rounded once, to nearest even. A finite number
-// outside the type's range is an error, unless it has a suffix and is one of the idioms in futhark_number.c.
+// outside the type's range is an error, but for three exceptions in futhark_number.c.
 kiln_status futhark_scalar_parse(struct span word, kiln_dtype dtype, uint64_t *bits, kiln_error *err);
 
 #endif
