@@ -318,9 +318,9 @@ def test_names_stay_text():
 
 
 def test_the_options_that_clients_pass():
-    Path("p.tuning").write_text("-- Nothing\r\n\n")
+    Path("p.tuning").write_text("\ufeff-- Nothing\r\n\n")
     options = "-D -P --log --cache-file p.cache --tuning p.tuning --num-threads 0 --default-threshold 9 -d 0"
-    out, err = kiln("futhark-server", copy_model([2]), *options.split(), input=b"entry_points")
+    out, err = kiln("futhark-server", copy_model([2]), *options.split(), input="\ufeffentry_points".encode())
     assert out == "%%% OK\ncopy\n%%% OK\n"
     assert re.fullmatch(r"entry_points \(\d+ us\): ok\n", err)
     assert kiln("futhark-server", "copy.json", "--print-params") == ("", "")

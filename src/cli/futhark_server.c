@@ -31,6 +31,7 @@ static kiln_status check_tuning_file(const char *path, kiln_error *err) {
   struct file_contents contents;
   TRY(file_read(path, 1 << 20, &contents, err));
   const char *at = contents.bytes.data;
+  at += byte_order_mark_size(at);
   while (at += strspn(at, " \t\r\n"), strncmp(at, "--", 2) == 0) at += strcspn(at, "\n");
   kiln_status status = *at ? refuse_parameter(at, err) : KILN_OK;
   file_release(&contents);

@@ -256,8 +256,8 @@ kiln_status futhark_text_read(struct futhark_input *in, const struct futhark_typ
                               struct value *out, struct writer *elements, kiln_error *err) {
   *out = (struct value){.tensor = {.dtype = expected ? expected->dtype : KILN_BOOL, .rank = UNKNOWN}};
   for (int axis = 0; axis < KILN_MAX_RANK; axis++) out->tensor.shape[axis] = UNKNOWN;
-  struct parser p = {in,       expected, &out->tensor,
-                     elements, room,     .width = expected ? kiln_dtype_size(expected->dtype) : 0};
+  struct parser p = {.in = in, .expected = expected, .tensor = &out->tensor, .elements = elements, .room = room};
+  p.width = expected ? kiln_dtype_size(expected->dtype) : 0;
   kiln_status status = read_part(&p, 0, err);
   if (status != KILN_OK) return kiln_wrap(err, status, "line %zu", in->line);
   if (p.batched) flush_batch(&p);

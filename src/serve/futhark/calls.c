@@ -25,8 +25,9 @@ kiln_status entry_find(const struct session *session, const char *name, const st
 static kiln_status check_word_count(const kiln_signature *signature, size_t count, kiln_error *err) {
   size_t inputs = signature->input_count, outputs = signature->output_count;
   if (count == 1 + inputs || count == outputs + inputs) return KILN_OK;
-  if (outputs == 1)
+  if (outputs == 1) {
     return refuse(err, "Invalid argument count: expected 1 result and %zu inputs, got %zu names", inputs, count);
+  }
   return refuse(err, "Invalid argument count: expected 1 tuple or %zu results, and %zu inputs, got %zu names", outputs,
                 inputs, count);
 }
@@ -89,16 +90,6 @@ static kiln_status check_room_for_results(struct call *call, kiln_error *err) {
   return variables_check_room(&call->session->variables, count, bytes, err);
 }
 
-// With no printf(), which would be a large share of a small call.
-static void write_runtime(struct writer *reply, double seconds) {
-  char line[32], *at = line + sizeof line;
-  *--at = '\n';
-  uint64_t microseconds = (uint64_t)(seconds * 1e6) + 1; // Never 0, which clients divide by.
-  for (; microseconds; microseconds /= 10) *--at = (char)('0' + microseconds % 10);
-  write_bytes(reply, "runtime: ", strlen("runtime: "));
-  write_bytes(reply, at, (size_t)(line + sizeof line - at));
-}
-
 static kiln_status run(struct call *call, kiln_error *err) {
   struct session *session = call->session;
   const kiln_module *module = call->entry->module;
@@ -112,7 +103,8 @@ static kiln_status run(struct call *call, kiln_error *err) {
   double start = clock_seconds();
   kiln_status status = steps ? kiln_call_profiled(module, call->inputs, inputs, call->outputs, outputs, steps, err)
                              : kiln_call(module, call->inputs, inputs, call->outputs, outputs, err);
-  write_runtime(&session->reply, clock_seconds() - start);
+  long microseconds = (long)((clock_seconds() - start) * 1e6) + 1; // Never 0, which clients divide by.
+  write_text(&session->reply, "runtime: %ld\n", microseconds);
   if (status == KILN_OK && steps) profile_record(&session->profile, call->entry, steps, call->signature->step_count);
   return status;
 }
@@ -135,8 +127,9 @@ static kiln_status collect_results(struct call *call, kiln_error *err) {
   }
   for (size_t i = 0; i < call->signature->input_count; i++) {
     const kiln_port *port = &call->signature->inputs[i];
-    if (port->assigned && port->dtype == KILN_BFLOAT16)
+    if (port->assigned && port->dtype == KILN_BFLOAT16) {
       widen_into(&call->arguments[i]->parts[0]->value, &call->inputs[i]);
+    }
   }
   return KILN_OK;
 }

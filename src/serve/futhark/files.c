@@ -40,8 +40,9 @@ static kiln_status restore_all(struct session *session, struct futhark_reader *r
     TRY(variable_create(&session->variables, pairs.items[i], type.count, &variable, err));
     for (size_t k = 0; k < type.count; k++) {
       kiln_status status = restore_part(session, reader, type.parts[k], &variable->parts[k], err);
-      if (status != KILN_OK)
+      if (status != KILN_OK) {
         return kiln_wrap(err, status, "Failed to restore variable %s from %s", variable->name, path);
+      }
     }
   }
   if (futhark_input_peek(&reader->in) < 0) return KILN_OK;

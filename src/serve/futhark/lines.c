@@ -41,6 +41,7 @@ kiln_status line_split(struct line_reader *reader, struct arena *arena, struct w
   TRY(writer_status(&reader->line, err));
   char *at = reader->line.data;
   if (strlen(at) != reader->line.size) return kiln_fail(err, KILN_INVALID_ARGUMENT, "The line holds a zero byte");
+  at += byte_order_mark_size(at); // The commands may come from a saved file.
   LIST(char *) words = {0};
   for (at += strspn(at, blanks); *at; at += strspn(at, blanks)) {
     if (words.count == MAX_WORDS) {

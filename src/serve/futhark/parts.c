@@ -116,8 +116,9 @@ kiln_status do_set(struct session *session, struct words args, kiln_error *err) 
 }
 
 static kiln_status parse_shape(struct futhark_type type, struct words words, struct value *out, kiln_error *err) {
-  if (words.count < (size_t)type.rank)
+  if (words.count < (size_t)type.rank) {
     return refuse(err, "Expected %d dimensions, but got %zu.", type.rank, words.count);
+  }
   *out = (struct value){.tensor = {.dtype = type.dtype, .rank = type.rank}};
   for (int axis = 0; axis < type.rank; axis++) {
     if (parse_natural(words.items[axis], &out->tensor.shape[axis])) continue;

@@ -7,7 +7,7 @@
 #include "kiln/module.h"
 
 struct futhark_entry {
-  const char *name; // A printable word, unlike the others.
+  const char *name; // One printable word, which no other entry has.
   const kiln_module *module;
 };
 

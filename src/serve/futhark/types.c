@@ -94,24 +94,25 @@ static kiln_status find_signature(struct session *session, const char *name, con
   return KILN_OK;
 }
 
-static kiln_status list_ports(struct session *session, const kiln_port *ports, size_t count) {
+static void list_ports(struct session *session, const kiln_port *ports, size_t count) {
   for (size_t i = 0; i < count; i++) {
     write_text(&session->reply, "%s%s\n", ports[i].assigned ? "*" : "",
                futhark_type_name(port_carrier(&ports[i])).text);
   }
-  return KILN_OK;
 }
 
 kiln_status do_inputs(struct session *session, struct words args, kiln_error *err) {
   const kiln_signature *signature;
   TRY(find_signature(session, args.items[0], &signature, err));
-  return list_ports(session, signature->inputs, signature->input_count);
+  list_ports(session, signature->inputs, signature->input_count);
+  return KILN_OK;
 }
 
 kiln_status do_outputs(struct session *session, struct words args, kiln_error *err) {
   const kiln_signature *signature;
   TRY(find_signature(session, args.items[0], &signature, err));
-  return list_ports(session, signature->outputs, signature->output_count);
+  list_ports(session, signature->outputs, signature->output_count);
+  return KILN_OK;
 }
 
 kiln_status do_output(struct session *session, struct words args, kiln_error *err) {
