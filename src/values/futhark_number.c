@@ -250,9 +250,10 @@ static enum verdict parse_integer(const char *number, bool negative, bool is_typ
 kiln_status futhark_scalar_parse(struct span word, kiln_dtype dtype, uint64_t *bits, kiln_error *err) {
   const char *letters = word.data;
   char text[FUTHARK_MAX_WORD + 1];
+  memcpy(text, letters, word.size);
   size_t size = 0;
   for (size_t i = 0; i < word.size; i++) {
-    if (letters[i] != '_') text[size++] = letters[i];
+    if (text[i] != '_') text[size++] = text[i];
   }
   text[size] = '\0';
   if (size && parse_decimal(text, text + size, dtype, bits) == text + size) return KILN_OK;
