@@ -29,6 +29,8 @@ static int choose_parts(const struct kernel *k, double cycles) {
   if (cost <= 8) parts = 2;
   if (running || (latency > SHORT_CHAIN_CYCLES && latency > cost)) parts = 4;
   if (latency > LONG_CHAIN_CYCLES && latency > 2.4 * cost && registers > 16 && cycles > 4 * UNIT_CYCLES) parts = 8;
+  // A plain sum across rows reads best in long runs.
+  if (running == 1 && cost <= 4 && !has_axis(k->reduced, s->vector_axis)) parts = 8;
   while (!dim_is(s->streaming, 0) && parts < 4 && narrowest * parts * s->lanes < CACHE_LINE) parts *= 2;
   while (parts > 1 && (parts * cost > 16 * registers || 2 * parts * running > registers * k->phase_count ||
                        parts * s->lanes >= 2 * estimated_volume(k, axis_bit(s->vector_axis)))) {

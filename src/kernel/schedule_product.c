@@ -10,6 +10,8 @@ enum {
   MAX_COLUMN_BLOCK = 1024,
   MAX_ROW_BLOCK = 512,     // Enough rows to repay packing the right operand.
   BLOCK_BYTES = 192 << 10, // Of the right operand, which stays in L2.
+  SHALLOW_DEPTH = 384,     // Up to this depth, it is quicker to keep it in L1 and read the left operand more often.
+  SHALLOW_BLOCK_BYTES = 32 << 10,
   CACHED_WEIGHT_BYTES = 768 << 10,
   MANY_RESULTS = 4 << 20, // Enough for many units even with twice the rows in each.
   PACKED_ROW_BLOCK = 256, // Each block reads the weights again.
@@ -62,6 +64,9 @@ bool register_tile_fits(const struct target *target, int parts, int rows) {
   return parts * rows + parts + 1 + !target->has_fma <= target->vector_registers;
 }
 
+// A last tile that would be mostly idle gets a shorter loop, which is less efficient.
+static double computed_rows(double rows, double height) { return fmin(padded(rows, height), rows + 2); }
+
 // Picks the register tile that wastes least, and returns its cycles for one step of depth over all rows and columns.
 static double choose_register_tile(struct kernel *k) {
   struct schedule *s = &k->schedule;
@@ -71,9 +76,10 @@ static double choose_register_tile(struct kernel *k) {
   for (int parts = 4; parts > 0; parts--) {
     for (int height = KERNEL_MAX_TILE_ROWS; height > 0; height--) {
       if (!register_tile_fits(k->target, parts, height)) continue;
-      // Two multiply-adds and two loads a cycle, and four cycles before a sum can be added to again.
-      double step = fmax(fmax(parts * height, parts + height) / 2, 4) + 0.05 * (parts + height) + 0.25;
-      double cycles = step * padded(rows, height) / height * padded(vectors, parts) / parts;
+      // Two multiply-adds and two loads a cycle, and four cycles before a sum can be added to again. The right
+      // operand comes from further away than the left.
+      double step = fmax(fmax(parts * height, parts + height) / 2, 4) + 0.05 * height + 0.25 * (parts + 1);
+      double cycles = step * computed_rows(rows, height) / height * padded(vectors, parts) / parts;
       if (cycles >= best) continue;
       best = cycles;
       s->parts = parts;
@@ -138,7 +144,10 @@ static void choose_blocks(struct kernel *k, size_t element_size, double cycles) 
 
   axis_set batch_axes = kernel_kept_axes(k) & ~s->row_axes & ~s->column_axes;
   double batches = estimated_volume(k, batch_axes);
-  double block_columns = fmin(BLOCK_BYTES / (double)element_size / tile_volume(k, k->reduced), MAX_COLUMN_BLOCK);
+  bool is_shallow = s->left_access == LEFT_DIRECT && tile_volume(k, k->reduced) <= SHALLOW_DEPTH;
+  double block_columns =
+      fmin((is_shallow ? SHALLOW_BLOCK_BYTES : BLOCK_BYTES) / (double)element_size / tile_volume(k, k->reduced),
+           MAX_COLUMN_BLOCK);
   double block_rows = rows * columns >= MANY_RESULTS ? 2 * MAX_ROW_BLOCK : MAX_ROW_BLOCK;
   if (s->right_is_packed) {
     // Nothing is packed for a unit, so units can be small, and still be many when a symbolic count of rows is low.

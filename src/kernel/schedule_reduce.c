@@ -83,12 +83,17 @@ bool share_reduction(struct kernel *k, double unit_points, double row_width) {
   return true;
 }
 
+// How many additions follow each other in one lane of a unit: of steps along rows, and of blocks across them.
 static double terms_per_lane(const struct kernel *k) {
-  if (!dim_is_constant(kernel_volume(k, k->reduced))) return INFINITY;
-  if (k->schedule.kind == SCHEDULE_COLUMNS) return estimated_volume(k, k->reduced);
-  int axis = k->schedule.vector_axis;
-  return estimated_volume(k, without_axis(k->reduced, axis)) *
-         ceil(estimated_volume(k, axis_bit(axis)) / (double)step_length(k));
+  const struct schedule *s = &k->schedule;
+  EACH_AXIS(axis, k->reduced) {
+    if (!dim_is_constant(s->tiles[axis])) return INFINITY;
+  }
+  int axis = s->kind == SCHEDULE_COLUMNS ? innermost(k->reduced) : s->vector_axis;
+  double length = s->kind == SCHEDULE_COLUMNS ? fmax(s->block, 1) : (double)step_length(k);
+  double others = 1;
+  EACH_AXIS(other, without_axis(k->reduced, axis)) others *= (double)s->tiles[other].constant;
+  return others * ceil((double)s->tiles[axis].constant / length);
 }
 
 static bool needs_wide_sums(const struct kernel *k) {
@@ -144,6 +149,14 @@ static int input_streams(const struct kernel *k) {
   return count;
 }
 
+// A model's weights seldom stay cached from one use to the next.
+static bool comes_from_memory(const struct kernel *k) {
+  bool reads_weights = false;
+  for (int i = 0; i < k->instr_count; i++)
+    reads_weights |= k->instrs[i].of_weight && k->instrs[i].axes == kernel_axes(k);
+  return reads_weights || dim_is(k->schedule.streaming, 1);
+}
+
 bool schedule_columns(struct kernel *k, double unit_points) {
   struct schedule *s = &k->schedule;
   s->kind = SCHEDULE_COLUMNS;
@@ -158,13 +171,17 @@ bool schedule_columns(struct kernel *k, double unit_points) {
   s->block = width <= (double)step_length(k) ? SUM_BLOCK_STEPS / 2
              : input_streams(k) > 1          ? WIDE_COLUMN_BLOCK / 2
                                              : WIDE_COLUMN_BLOCK;
-  if (terms_per_lane(k) <= MAX_INTERLEAVED) s->block = 0;
-  s->wide_sums = needs_wide_sums(k);
+  if (dim_is_constant(kernel_volume(k, k->reduced)) && length <= MAX_INTERLEAVED) s->block = 0;
+
   choose_kept_values(k, width);
-  // Whole rows follow each other in memory, and pieces of them do not.
-  if (s->block && width < estimated_volume(k, inner)) prefetch_along(k, innermost(k->reduced), kiln_size(s->block));
+  // Whole rows follow each other, which is enough for the hardware while they are in some cache.
+
+  if (s->block && (width < estimated_volume(k, inner) || comes_from_memory(k)))
+    prefetch_along(k, innermost(k->reduced), kiln_size(s->block));
   tile_axes(k, kernel_kept_axes(k) & ~inner, points(unit_points / (width * length)));
   // Phases that find their tile gone from the cache are better off as kernels of their own, which read whole rows.
   bool stays_cached = k->phase_count == 1 || width * length * sizeof(float) <= 2 * KEPT_BYTES;
-  return share_reduction(k, unit_points, width) && stays_cached;
+  bool is_shared = share_reduction(k, unit_points, width);
+  s->wide_sums = needs_wide_sums(k);
+  return is_shared && stays_cached;
 }

@@ -11,9 +11,9 @@
 enum {
   MAX_STEPS = 6,
   MAX_DIGITS = 8,
-  BLOCK_BYTES = 256 << 10, // Of one temporary.
+  BLOCK_VECTORS = 8 << 10, // Of one temporary. Processors with wider vectors have larger caches.
   FEWEST_BLOCK_ROWS = 48,  // Each block packs the products' right operands again.
-  MOST_BLOCK_ROWS = 192,
+  MOST_BLOCK_ROWS = 256,
   BLOCK_GRANULE = 24, // A multiple of every register tile's height that matters.
   FEWEST_UNITS = 4,
   FEWEST_CYCLES = 4 * UNIT_CYCLES,
@@ -167,7 +167,8 @@ static int64_t choose_block_rows(const struct planner *p, const struct chain *c)
   const struct buffer *link = &p->buffers.items[c->links[0]];
   double row_bytes =
       dim_estimate(pool, link->count) / dim_estimate(pool, c->rows) * (double)kiln_dtype_size(link->dtype);
-  double most = fmax(FEWEST_BLOCK_ROWS, fmin(BLOCK_BYTES / row_bytes, MOST_BLOCK_ROWS));
+  double block_bytes = (double)BLOCK_VECTORS * p->options->target->vector_bytes;
+  double most = fmax(FEWEST_BLOCK_ROWS, fmin(block_bytes / row_bytes, MOST_BLOCK_ROWS));
   if (!dim_is_constant(c->weights[1])) return (int64_t)most;
   double rows = (double)c->weights[1].constant, even = ceil(rows / ceil(rows / most));
   return (int64_t)(fmod(rows, even) == 0 ? even : fmin(rows, ceil(even / BLOCK_GRANULE) * BLOCK_GRANULE));

@@ -25,7 +25,7 @@ struct facts {
   // From its users:
   int path; // 0 before any user; MANY; or one number for all nodes that one root needs at the same positions.
   size_t root;
-  bool repeated;
+  bool repeated, feeds_product;
   int inlined; // For a stored node: how many nodes it has taken in.
 };
 
@@ -127,16 +127,23 @@ static bool is_cheaper_than_memory(const struct planner *p, const node *n, const
          f->streams <= 1 && !f->follows_product;
 }
 
+// With channels in the lanes, the edges of a pooling window cost one test for many elements.
+static bool is_cheap_padding(const struct planner *p, const node *n, const struct facts *f) {
+  return n->kind == NODE_PAD && has_layout(p->nodes[n->id].layout) && !f->feeds_product && p->uses[n->id] == 1 ;
+}
+
 static void decide(struct planner *p, const node *n, struct facts *facts, int *paths) {
   struct facts *f = &facts[n->id];
   bool *stored = &p->nodes[n->id].stored;
   if (is_source(p, n)) return;
-  if (!*stored && !moves_only(p, n) && !is_cheap(n, f) && !is_cheaper_than_memory(p, n, f)) {
+  if (!*stored && !moves_only(p, n) && !is_cheap(n, f) && !is_cheaper_than_memory(p, n, f) &&
+      !is_cheap_padding(p, n, f)) {
     *stored = f->path == MANY || f->repeated || ++facts[f->root].inlined > MAX_INLINED_NODES;
   }
   if (*stored) *f = (struct facts){.path = ++*paths, .root = n->id};
   for (size_t i = 0; i < n->operand_count; i++) {
     int path = f->path == MANY || keeps_position(n, i) ? f->path : ++*paths;
+    facts[n->operands[i]->id].feeds_product |= f->feeds_product || n->kind == NODE_CONTRACT;
     claim(&facts[n->operands[i]->id], path, f->root, f->repeated || repeats_operand(p, n, n->operands[i]));
   }
 }
