@@ -51,8 +51,8 @@ static kiln_status prepare_machine(struct machine *machine, const struct job *jo
   if (LLVMGetTargetFromTriple(job->target->triple, &back_end, &message))
     return llvm_failure(err, "find the target", message);
   if (machine->llvm) LLVMDisposeTargetMachine(machine->llvm);
-  // A launch plan has no loops, so the quickest instruction selection does.
-  LLVMCodeGenOptLevel level = job->kind == JOB_LAUNCH_PLAN ? LLVMCodeGenLevelNone : LLVMCodeGenLevelLess;
+  // Only a kernel has hot loops, so for the rest the quickest instruction selection does.
+  LLVMCodeGenOptLevel level = job->kind == JOB_KERNEL ? LLVMCodeGenLevelLess : LLVMCodeGenLevelNone;
   machine->target = job->target;
   machine->llvm = LLVMCreateTargetMachine(back_end, job->target->triple, job->target->llvm_cpu, "", level, LLVMRelocPIC,
                                           LLVMCodeModelSmall);
