@@ -27,7 +27,7 @@ demo: all
 
 python: $(BUILD)/python.configured all
 
-test: packages-test python $(BUILD)/clients/futhark-server-1.0.0
+test: packages-test packages-mpi python $(BUILD)/clients/futhark-server-1.0.0
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j 2
 	$(BIN)/pytest -n 2
 
@@ -48,7 +48,7 @@ $(CLIENTS:%=test-%): test-%: python $(VENV)/%/installed
 
 lint: packages-lint $(BUILD)/python.configured $(VENV)/lint.installed
 	@echo clang-format-19; clang-format-19 --dry-run --Werror $(C_FILES)
-	shellcheck scripts/setup .ci/run
+	shellcheck scripts/setup .ci/run src/serve/hetr/mpirun
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

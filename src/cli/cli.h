@@ -16,12 +16,13 @@ struct named_size {
 };
 
 typedef LIST(const char *) string_list;
+typedef LIST(int64_t) number_list;
 typedef LIST(struct named_size) size_list;
 
 // The command line, parsed. Zero is the default of each option.
 struct settings {
   const struct command *command;
-  string_list operands, input_files;
+  string_list operands, input_files, split;
   size_list sizes;
   kiln_context_options context;
   kiln_compile_options compile;
@@ -31,6 +32,9 @@ struct settings {
   size_t memory_bytes;
   struct net_options net;
   const char *token_path;
+  const char *port_file;
+  number_list ports, seeds; // One for each rank.
+  double session_seconds;
   int64_t seed;
   double seconds;
   bool help, random, json, compile_only, dot, llvm, assembly;
@@ -52,6 +56,7 @@ enum option_id {
   OPTION_SECONDS,
   OPTION_SEED,
   OPTION_SIZE,
+  OPTION_SPLIT,
   OPTION_TARGET,
   OPTION_THREADS,
   OPTION_TIMEOUT,
@@ -65,6 +70,10 @@ enum option_id {
   OPTION_HTTP,
   OPTION_INSECURE,
   OPTION_MAX_REQUEST,
+  OPTION_PORT_FILE,
+  OPTION_PORTS,
+  OPTION_SEEDS,
+  OPTION_SESSION_TIMEOUT,
   OPTION_STALL,
   OPTION_TLS_CERT,
   OPTION_TLS_KEY,
@@ -94,6 +103,7 @@ struct command {
   enum option_id options[OPTION_COUNT]; // In the order of the help. Every command takes --help too.
   const char *first_operand;            // What it is, for when it is missing. NULL if it may be.
   bool takes_more_operands;
+  void (*respell)(int *argc, char **argv); // If not NULL, first rewrites what getopt_long() could not read.
   enum exit_status (*run)(const struct settings *settings);
 };
 

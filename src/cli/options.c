@@ -42,6 +42,15 @@ static kiln_status parse_natural(const char *text, void *field, kiln_error *err)
   return isdigit((unsigned char)*text) && !*end && !errno ? KILN_OK : expected("a whole number", text, err);
 }
 
+static kiln_status parse_naturals(const char *text, void *field, kiln_error *err) {
+  for (char *rest = format_text("%s", text); rest;) {
+    int64_t number;
+    TRY(parse_natural(strsep(&rest, ","), &number, err));
+    if (!LIST_PUSH(&cli_arena, (number_list *)field, number)) return kiln_no_memory(err);
+  }
+  return KILN_OK;
+}
+
 static kiln_status parse_threads(const char *text, void *field, kiln_error *err) {
   int64_t count;
   if (parse_natural(text, &count, err) != KILN_OK || count < 1 || count > MAX_THREADS) {
@@ -116,6 +125,7 @@ static const struct option_row {
     [OPTION_SECONDS] = {"seconds", 0, "S", parse_seconds, FIELD(seconds), "Run each model this long (default: 0.5)"},
     [OPTION_SEED] = {"seed", 0, "N", parse_natural, FIELD(seed), "Seed the random inputs (default: 0)"},
     [OPTION_SIZE] = {"size", 0, "NAME=N", parse_size, FIELD(sizes), "Set a symbolic size of random inputs; may repeat"},
+    [OPTION_SPLIT] = {"split", 0, "INPUT", parse_paths, FIELD(split), "Split INPUT on its first axis; may repeat"},
     [OPTION_TARGET] = {"target", 0, "T", parse_target, FIELD(compile.target),
                        "Compile for 'host' (the default) or an LLVM CPU name"},
     [OPTION_THREADS] = {"threads", 0, "N", parse_threads, FIELD(context.threads),
@@ -136,6 +146,12 @@ static const struct option_row {
     [OPTION_INSECURE] = {"insecure", 0, NULL, NULL, FIELD(net.insecure), "Serve other machines with no token"},
     [OPTION_MAX_REQUEST] = {"max-request", 0, "MIB", parse_mebibytes, FIELD(net.request_limit),
                             "Refuse a larger request (default: 1024)"},
+    [OPTION_PORT_FILE] = {"port-file", 0, "FILE", parse_path, FIELD(port_file),
+                          "Serve one HeTr client, and tell it the port in FILE"},
+    [OPTION_PORTS] = {"ports", 0, "N,...", parse_naturals, FIELD(ports), "The gRPC port of each rank"},
+    [OPTION_SEEDS] = {"seeds", 0, "N,...", parse_naturals, FIELD(seeds), "The seed of each rank's random numbers"},
+    [OPTION_SESSION_TIMEOUT] = {"session-timeout", 0, "S", parse_seconds, FIELD(session_seconds),
+                                "End a named HeTr session after S idle seconds (default: 3600)"},
     [OPTION_STALL] = {"stall", 0, "S", parse_seconds, FIELD(net.stall_seconds),
                       "Drop a client that stalls for S seconds (default: 60)"},
     [OPTION_TLS_CERT] = {"tls-cert", 0, "FILE", parse_path, FIELD(net.certificate_path),
@@ -204,6 +220,7 @@ static void take_operand(const char *word, struct settings *out) {
 
 enum exit_status options_parse(const struct command *command, int argc, char **argv, struct settings *out) {
   *out = (struct settings){.command = command};
+  if (command->respell) command->respell(&argc, argv);
   struct option long_options[OPTION_COUNT] = {0};
   const char *letters = "-:"; // Operands come in order, as code 1, and a missing argument is ':'.
   const struct option_row *row;

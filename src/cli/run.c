@@ -2,6 +2,7 @@
 #include "cli/call.h"
 #include "cli/load.h"
 #include "cli/paths.h"
+#include "cli/split.h"
 #include "cli/summary.h"
 #include "cli/text.h"
 #include "values/npy.h"
@@ -49,12 +50,14 @@ static kiln_status write_results(const struct call *call, const struct result *r
   return KILN_OK;
 }
 
-static kiln_status call_and_report(struct call *call, const struct settings *settings, kiln_error *err) {
+// `ranks` is NULL unless inputs are split.
+static kiln_status call_and_report(struct call *call, struct ranks *ranks, const struct settings *settings,
+                                   kiln_error *err) {
   if (!LIST_PUSH(&cli_arena, &call->files, settings->operands.items[0])) return kiln_no_memory(err);
   TRY(call_take_sizes(call, &settings->sizes, false, err));
   TRY(call_read_inputs(call, settings->operands.items + 1, settings->operands.count - 1, err));
   TRY(settings->random ? call_make_up_inputs(call, (uint64_t)settings->seed, err) : call_check_complete(call, err));
-  TRY(call_run(call, err));
+  TRY(ranks ? split_lead(ranks, call, settings, err) : call_run(call, err));
 
   size_t count;
   const struct result *results = list_results(call, &count);
@@ -66,21 +69,34 @@ static kiln_status call_and_report(struct call *call, const struct settings *set
   return KILN_OK;
 }
 
+static kiln_status load_and_report(kiln_context *context, struct ranks *ranks, const struct settings *settings,
+                                   kiln_error *err) {
+  kiln_module *module;
+  TRY(load_with_progress(context, settings->operands.items[0], &settings->compile, &module, err));
+  struct call call = call_create(context, module);
+  kiln_status status = call_and_report(&call, ranks, settings, err);
+  call_release(&call);
+  kiln_module_release(module);
+  return status;
+}
+
 static enum exit_status run(const struct settings *settings) {
   kiln_error err;
-  kiln_context *context;
-  kiln_module *module = NULL;
-  kiln_status status = kiln_context_create(&settings->context, &context, &err);
-  if (status == KILN_OK)
-    status = load_with_progress(context, settings->operands.items[0], &settings->compile, &module, &err);
-  if (status == KILN_OK) {
-    struct call call = call_create(context, module);
-    status = call_and_report(&call, settings, &err);
-    call_release(&call);
+  struct ranks *ranks = NULL;
+  kiln_context *context = NULL;
+  kiln_context_options options = settings->context;
+  kiln_status status = settings->split.count ? ranks_join(&ranks, &err) : KILN_OK;
+  if (ranks) options.threads = ranks_threads(ranks, options.threads);
+  if (status == KILN_OK) status = kiln_context_create(&options, &context, &err);
+  if (status == KILN_OK && ranks && ranks_self(ranks)) {
+    split_follow(ranks, context, settings);
+  } else if (status == KILN_OK) {
+    status = load_and_report(context, ranks, settings, &err);
   }
-  kiln_module_release(module);
   kiln_context_release(context);
-  return conclude(status, &err);
+  enum exit_status outcome = conclude(status, &err);
+  ranks_leave(ranks);
+  return outcome;
 }
 
 const struct command run_command = {
@@ -92,9 +108,10 @@ const struct command run_command = {
         "standard input. NAME=FILE, and the named arrays of a .npz file, go to the input\n"
         "of that name. The other arrays go to the remaining inputs, in order.\n\n"
         "With -o, writes each output, and each input that the model assigns to, to\n"
-        "DIR/<name>.npy. Without it, prints a summary of them.",
-    .options = {OPTION_OUTPUT, OPTION_RANDOM, OPTION_SEED, OPTION_SIZE, OPTION_THREADS, OPTION_TARGET, OPTION_UNFUSED,
-                OPTION_TUNE, OPTION_TUNE_SECONDS},
+        "DIR/<name>.npy. Without it, prints a summary of them.\n\n"
+        "Under mpirun, --split shares the rows of some inputs among the ranks.",
+    .options = {OPTION_OUTPUT, OPTION_RANDOM, OPTION_SEED, OPTION_SIZE, OPTION_SPLIT, OPTION_THREADS, OPTION_TARGET,
+                OPTION_UNFUSED, OPTION_TUNE, OPTION_TUNE_SECONDS},
     .first_operand = "MODEL",
     .takes_more_operands = true,
     .run = run,

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "cli/cli.h"
+#include "cli/serve_ranks.h"
 #include "cli/terminal.h"
 #include "cli/text.h"
 #include "serve/net/server.h"
@@ -44,8 +45,8 @@ static void announce(const struct net_server *server) {
 
 static enum exit_status serve(const struct settings *settings) {
   struct net_options options = settings->net;
-  options.grpc_address = address_or(options.grpc_address, "127.0.0.1:8001");
-  options.http_address = address_or(options.http_address, "127.0.0.1:8000");
+  options.grpc_address = address_or(options.grpc_address, settings->port_file ? "127.0.0.1:0" : "127.0.0.1:8001");
+  options.http_address = address_or(options.http_address, settings->port_file ? NULL : "127.0.0.1:8000");
   options.memory_limit = settings->memory_bytes;
   if (!options.grpc_address && !options.http_address) return usage_error(settings->command, "both addresses are off");
   if (options.key_path && !options.certificate_path)
@@ -54,16 +55,22 @@ static enum exit_status serve(const struct settings *settings) {
   kiln_error err;
   kiln_context *context = NULL;
   struct net_server *server = NULL;
+  struct rank_settings rank = {0};
+  struct hetr_service *hetr = NULL;
   kiln_status status = read_token(settings->token_path, &options.token, &err);
-  if (status == KILN_OK) status = kiln_context_create(&settings->context, &context, &err);
+  if (status == KILN_OK) status = serve_as_rank(settings, &options, &rank, &err);
+  if (status == KILN_OK) status = kiln_context_create(&rank.context, &context, &err);
   if (status == KILN_OK) status = net_create(context, &options, &server, &err);
+  if (status == KILN_OK) status = hetr_service_create(server, rank.ranks, &rank.hetr, &hetr, &err);
   if (status == KILN_OK) {
     announce(server);
     status = net_run(server, &err);
     if (status != KILN_OK) return conclude(status, &err); // Work that is still running uses all of this.
   }
+  hetr_service_release(hetr);
   net_release(server);
   kiln_context_release(context);
+  if (status == KILN_OK) ranks_leave(rank.ranks); // After a failure, mpirun ends the others.
   return conclude(status, &err);
 }
 
@@ -75,8 +82,9 @@ const struct command serve_command = {
         "An ADDRESS is HOST:PORT, unix:PATH or 'off'. One that other machines can reach needs a token,\n"
         "from --token-file or KILN_TOKEN. SIGTERM and SIGINT finish the calls under way, and then stop.",
     .options = {OPTION_GRPC, OPTION_HTTP, OPTION_TOKEN_FILE, OPTION_TLS_CERT, OPTION_TLS_KEY, OPTION_INSECURE,
-                OPTION_MEMORY, OPTION_MAX_REQUEST, OPTION_STALL, OPTION_GRACE, OPTION_THREADS, OPTION_JOBS,
-                OPTION_TIMEOUT},
+                OPTION_MEMORY, OPTION_MAX_REQUEST, OPTION_STALL, OPTION_GRACE, OPTION_SESSION_TIMEOUT, OPTION_PORT_FILE,
+                OPTION_PORTS, OPTION_SEEDS, OPTION_THREADS, OPTION_JOBS, OPTION_TIMEOUT},
     .takes_more_operands = true,
+    .respell = respell_launch_arguments,
     .run = serve,
 };

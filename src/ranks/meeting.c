@@ -1,0 +1,165 @@
+// Sending, and waiting in ways that end.
+#include <sched.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "ranks/post.h"
+
+// A peer is usually close behind, so a wait spins at first. Then it sleeps for a fraction of the time so far.
+static const double spin_seconds = 1e-3, sleep_fraction = 0.02, longest_sleep_seconds = 5e-3;
+
+static kiln_status send_letter(struct ranks *ranks, int peer, struct envelope envelope, const void *contents,
+                               kiln_error *err) {
+  struct letter *letter = letter_create(ranks, envelope);
+  if (!letter) return kiln_no_memory(err);
+  if (envelope.size) memcpy(letter + 1, contents, envelope.size);
+  pthread_mutex_lock(&ranks->lock);
+  if (peer_is_lost(&ranks->peers[peer])) {
+    kiln_buffer_release(letter);
+  } else {
+    post_send(ranks, peer, letter);
+  }
+  pthread_mutex_unlock(&ranks->lock);
+  return KILN_OK;
+}
+
+static void tell_all(struct ranks *ranks, struct envelope envelope, const void *contents) {
+  for (int peer = 0; peer < ranks->place.count; peer++) {
+    if (peer != ranks->place.rank) send_letter(ranks, peer, envelope, contents, NULL);
+  }
+}
+
+void ranks_open_channel(struct ranks *ranks, uint64_t channel) {
+  tell_all(ranks, (struct envelope){.kind = LETTER_OPEN, .channel = channel}, NULL);
+}
+
+void ranks_discard(struct ranks *ranks, uint64_t channel, uint64_t run) {
+  if (!ranks->transport) return;
+  pthread_mutex_lock(&ranks->lock);
+  for (int peer = 0; peer < ranks->place.count; peer++) post_discard(ranks, &ranks->peers[peer], channel, run);
+  pthread_mutex_unlock(&ranks->lock);
+}
+
+void ranks_release(const void *data) {
+  if (data) kiln_buffer_release((struct letter *)data - 1);
+}
+
+void meeting_fail(const struct meeting *meeting, const kiln_error *why) {
+  tell_all(meeting->ranks, (struct envelope){LETTER_FAILURE, meeting->channel, meeting->run, .size = sizeof *why}, why);
+}
+
+// ---- What a wait looks at. The caller holds the lock ----
+
+static bool belongs_to(const struct envelope *envelope, const struct meeting *meeting) {
+  return envelope->channel == meeting->channel && (envelope->run == meeting->run || envelope->run == RANKS_EVERY_RUN);
+}
+
+static kiln_status check_reports(const struct meeting *meeting, kiln_error *err) {
+  for (int peer = 0; meeting->ranks->transport && peer < meeting->ranks->place.count; peer++) {
+    const struct letter *letter;
+    TAILQ_FOREACH(letter, &meeting->ranks->peers[peer].inbox, link) {
+      if (letter->envelope.kind != LETTER_FAILURE || !belongs_to(&letter->envelope, meeting)) continue;
+      const kiln_error *why = (const kiln_error *)(letter + 1);
+      return kiln_fail(err, why->status, "rank %d: %s", peer, why->message);
+    }
+  }
+  return KILN_OK;
+}
+
+static kiln_status check_presence(const struct ranks *ranks, int index, kiln_error *err) {
+  const struct peer *peer = &ranks->peers[index];
+  if (peer->has_left) return kiln_fail(err, KILN_UNAVAILABLE, "rank %d has stopped", index);
+  if (peer->failed) return kiln_fail(err, KILN_UNAVAILABLE, "rank %d is lost: MPI cannot reach it", index);
+  if (!peer_is_lost(peer)) return KILN_OK;
+  return kiln_fail(err, KILN_UNAVAILABLE, "rank %d is lost: it has been silent for %d s", index, SILENT_SECONDS);
+}
+
+struct wait {
+  const struct meeting *meeting;
+  int peer;
+  uint64_t label;
+  struct letter *letter;
+  bool over;
+};
+
+static kiln_status look_for_letter(struct wait *wait, kiln_error *err) {
+  const struct meeting *meeting = wait->meeting;
+  struct peer *from = &meeting->ranks->peers[wait->peer];
+  TAILQ_FOREACH(wait->letter, &from->inbox, link) {
+    const struct envelope *e = &wait->letter->envelope;
+    wait->over = e->kind == LETTER_DATA && belongs_to(e, meeting) && e->label == wait->label;
+    if (!wait->over) continue;
+    post_collect(meeting->ranks, from, wait->letter);
+    return KILN_OK;
+  }
+  TRY(check_reports(meeting, err));
+  return check_presence(meeting->ranks, wait->peer, err);
+}
+
+static kiln_status look_at_outboxes(struct wait *wait, kiln_error *err) {
+  const struct ranks *ranks = wait->meeting->ranks;
+  wait->over = true;
+  for (int peer = 0; peer < ranks->place.count; peer++) {
+    const struct letter *letter;
+    TAILQ_FOREACH(letter, &ranks->peers[peer].outbox, link) {
+      if (letter->envelope.kind != LETTER_DATA || !belongs_to(&letter->envelope, wait->meeting)) continue;
+      if (peer_is_lost(&ranks->peers[peer])) return check_presence(ranks, peer, err);
+      wait->over = false;
+      break;
+    }
+  }
+  return KILN_OK;
+}
+
+static kiln_status wait_until(struct wait *wait, kiln_status (*look)(struct wait *wait, kiln_error *err),
+                              kiln_error *err) {
+  const struct meeting *meeting = wait->meeting;
+  for (double start = clock_seconds();;) {
+    pthread_mutex_lock(&meeting->ranks->lock);
+    bool busy = post_progress(meeting->ranks);
+    kiln_status status = look(wait, err);
+    pthread_mutex_unlock(&meeting->ranks->lock);
+    if (status != KILN_OK || wait->over) return status;
+    if (meeting->abandoned && meeting->abandoned(meeting->state)) {
+      return kiln_fail(err, KILN_DEADLINE_EXCEEDED, "the call ended while it was waiting for another rank");
+    }
+    double waited = clock_seconds() - start, pause = waited * sleep_fraction;
+    if (waited < spin_seconds) {
+      sched_yield();
+    } else {
+      usleep(busy ? 1 : (useconds_t)(1e6 * (pause < longest_sleep_seconds ? pause : longest_sleep_seconds)));
+    }
+  }
+}
+
+// ---- Meetings ----
+
+kiln_status meeting_status(const struct meeting *meeting, kiln_error *err) {
+  pthread_mutex_lock(&meeting->ranks->lock);
+  kiln_status status = check_reports(meeting, err);
+  pthread_mutex_unlock(&meeting->ranks->lock);
+  return status;
+}
+
+kiln_status meeting_send(const struct meeting *meeting, int peer, uint64_t label, struct span bytes, kiln_error *err) {
+  struct ranks *ranks = meeting->ranks;
+  struct envelope envelope = {LETTER_DATA, meeting->channel, meeting->run, label, bytes.size};
+  TRY(send_letter(ranks, peer, envelope, bytes.data, err));
+  pthread_mutex_lock(&ranks->lock);
+  kiln_status status = check_presence(ranks, peer, err);
+  pthread_mutex_unlock(&ranks->lock);
+  return status;
+}
+
+kiln_status meeting_receive(const struct meeting *meeting, int peer, uint64_t label, struct span *out,
+                            kiln_error *err) {
+  struct wait wait = {meeting, peer, label, NULL, false};
+  TRY(wait_until(&wait, look_for_letter, err));
+  *out = (struct span){wait.letter + 1, wait.letter->envelope.size};
+  return KILN_OK;
+}
+
+kiln_status meeting_flush(const struct meeting *meeting, kiln_error *err) {
+  return meeting->ranks->transport ? wait_until(&(struct wait){.meeting = meeting}, look_at_outboxes, err) : KILN_OK;
+}
