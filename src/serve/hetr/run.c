@@ -91,7 +91,8 @@ static kiln_status compute(struct run *run, const struct hetr_stage *stage, cons
     TRY(held_create(run->backend->feeder->budget, &run->slots[slot].type, &c->slots[slot], err));
     outputs[i] = tensor_in(run, slot);
   }
-  return kiln_call(module, inputs, stage->inputs.count, outputs, stage->outputs.count, err);
+  return budget_call(run->backend->feeder->budget, module, inputs, stage->inputs.count, outputs, stage->outputs.count,
+                     err);
 }
 
 static kiln_status transfer(struct run *run, const struct hetr_stage *stage, kiln_error *err) {
