@@ -41,13 +41,6 @@ LLVMValueRef store_vector(const struct ir *ir, kiln_dtype dtype, LLVMValueRef ad
   return store;
 }
 
-void prefetch_into_l2(const struct ir *ir, LLVMValueRef address) {
-  LLVMTypeRef type = pointer_type(ir);
-  LLVMValueRef for_reading = ir_int(ir, KILN_INT32, 0), locality = ir_int(ir, KILN_INT32, 2),
-               of_data = ir_int(ir, KILN_INT32, 1);
-  ir_intrinsic(ir, "llvm.prefetch", &type, 1, (LLVMValueRef[]){address, for_reading, locality, of_data}, 4);
-}
-
 // `addresses` is one pointer or a vector of them.
 static LLVMValueRef masked_access(const struct ir *ir, kiln_dtype dtype, LLVMValueRef addresses, int lanes,
                                   LLVMValueRef mask, LLVMValueRef stored) {
@@ -356,7 +349,7 @@ static axis_set unaligned_row_axes(const struct emitter *e, const struct instr *
 
 // A line that is written partly with streaming stores and partly without is very slow, so each step must write whole
 // lines, and all rows must start alike within one.
-static bool may_stream(const struct emitter *e, const struct access *a) {
+static bool may_stream_access(const struct emitter *e, const struct access *a) {
   const struct instr *in = a->in;
   if (dim_is(e->schedule->streaming, 0) || e->ir.target->architecture != ARCH_X86_64) return false;
   if (in->kind != INSTR_STORE || in->in_place || !a->layout.parts || e->step.remaining || !is_dense(e, a)) return false;
@@ -368,19 +361,9 @@ static bool may_stream(const struct emitter *e, const struct access *a) {
   return whole && a->layout.lanes * size >= 16 && a->layout.lanes * size * a->layout.parts % CACHE_LINE == 0;
 }
 
-void prefetch_later_rows(struct emitter *e) {
-  const struct kernel *k = e->kernel;
-  const struct ir *ir = &e->ir;
-  int axis = last_axis(kernel_kept_axes(k));
-  for (const struct instr *in = k->instrs; e->schedule->rows_ahead && in != k->instrs + k->instr_count; in++) {
-    if (!is_plain_access(in) || in->in_place || !has_axis(in->axes, axis) || !dim_is(in->steps[e->step.axis], 1))
-      continue;
-    struct access a = describe_access(e, in);
-    if (may_stream(e, &a)) continue;
-    LLVMValueRef ahead = size_times(ir, size_of(e, in->steps[axis]), e->schedule->rows_ahead);
-    for (int at = 0; at < e->step.active; at += CACHE_LINE / (int)kiln_dtype_size(in->dtype))
-      prefetch_into_l2(ir, element_at(ir, in->dtype, a.base, size_plus(ir, ahead, at)));
-  }
+bool may_stream(const struct emitter *e, const struct instr *in) {
+  struct access a = describe_access(e, in);
+  return may_stream_access(e, &a);
 }
 
 void emit_store(struct emitter *e, const struct instr *in) {
@@ -390,7 +373,7 @@ void emit_store(struct emitter *e, const struct instr *in) {
   if (in->kind == INSTR_SCATTER)
     value = combine(e, in, in->dtype, from_memory_form(e, in->dtype, load_parts(e, &a)), value);
   value = to_memory_form(e, in->dtype, value);
-  if (!may_stream(e, &a)) {
+  if (!may_stream_access(e, &a)) {
     store_parts(e, &a, &value, false);
     return;
   }

@@ -148,12 +148,13 @@ static LLVMValueRef reserve_totals(const struct thin *t, int lanes) {
 void emit_thin(struct emitter *e) {
   const struct kernel *k = e->kernel;
   const struct schedule *s = e->schedule;
-  axis_set kept = kernel_kept_axes(k);
+
   dim depth = s->tiles[innermost(k->reduced)];
   struct thin t = {.e = e,
-                   .column_axis = innermost(kept),
+                   .row_axis = last_axis(s->row_axes),
+                   .column_axis = innermost(s->column_axes),
                    .deep = !dim_is_constant(depth) || depth.constant > s->block || s->wide_sums};
-  t.row_axis = last_axis(without_axis(kept, t.column_axis));
+
   t.carry = (struct carry){t.tile, s->tile_rows * s->tile_columns};
   while (k->instrs[t.sum].kind != INSTR_REDUCE) t.sum++;
   struct stash *totals = &e->stashes[t.sum];
@@ -163,7 +164,7 @@ void emit_thin(struct emitter *e) {
 
   struct nest batches, rows;
   want_phase(e, 0);
-  nest_open(e, &batches, kept & ~axis_bit(t.row_axis) & ~axis_bit(t.column_axis), (struct carry){0});
+  nest_open(e, &batches, kernel_kept_axes(k) & ~s->row_axes & ~s->column_axes, (struct carry){0});
   if (t.deep)
     stash_fill(e, totals, size_constant(&e->ir, 0), total_count,
                identity_of(e, &k->instrs[t.sum], totals->dtype, 1, lanes));
@@ -171,7 +172,7 @@ void emit_thin(struct emitter *e) {
   e->running[t.sum].count = 0;
   totals->readable = true;
   want_phase(e, AFTER_PHASES);
-  nest_open(e, &rows, axis_bit(t.row_axis), (struct carry){0});
+  nest_open(e, &rows, s->row_axes, (struct carry){0});
   sweep(e, plain_step(t.column_axis, lanes, 1), e->ranges[t.column_axis], (struct carry){0}, run_wanted, NULL);
   nest_close(e, &rows);
   nest_close(e, &batches);

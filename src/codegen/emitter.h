@@ -149,12 +149,18 @@ LLVMValueRef affine_offset(const struct emitter *e, const struct instr *in);
 vec emit_index(struct emitter *e, const struct instr *in);
 vec emit_load(struct emitter *e, const struct instr *in);
 void emit_store(struct emitter *e, const struct instr *in);
+// Whether the current step of a plain access may bypass the caches.
+bool may_stream(const struct emitter *e, const struct instr *in);
 LLVMValueRef load_vector(const struct ir *ir, kiln_dtype dtype, LLVMValueRef address, int lanes);
 LLVMValueRef store_vector(const struct ir *ir, kiln_dtype dtype, LLVMValueRef address, LLVMValueRef value);
+
+// ---- prefetch.c ----
 
 void prefetch_into_l2(const struct ir *ir, LLVMValueRef address);
 // Asks for what this step will read and write `rows_ahead` rows on.
 void prefetch_later_rows(struct emitter *e);
+// For a loop over `axis` that has not bound it yet: asks for the rows that loads will gather a little after `index`.
+void prefetch_gathered_rows(struct emitter *e, int axis, LLVMValueRef index);
 
 // ---- stash.c ----
 
@@ -192,6 +198,8 @@ void want_phase(struct emitter *e, int phase);
 void set_value(struct emitter *e, int instr, vec value);
 // Computes what the wanted instructions need, as far as the bound axes allow.
 void evaluate(struct emitter *e);
+// Computes one value whose axes are bound and that waits for no phase, whatever is wanted.
+vec value_now(struct emitter *e, int instr);
 // With every axis that they need bound: evaluates, adds to the wanted reductions, and makes the wanted stores.
 void run_wanted(struct emitter *e, void *unused);
 

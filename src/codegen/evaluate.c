@@ -97,6 +97,16 @@ void evaluate(struct emitter *e) {
   }
 }
 
+vec value_now(struct emitter *e, int instr) {
+  const struct instr *in = &e->kernel->instrs[instr];
+  if (e->values[instr].count) return e->values[instr];
+  for (int o = 0; o < INSTR_OPERANDS; o++) {
+    if (in->operands[o] != NONE) value_now(e, in->operands[o]);
+  }
+  set_value(e, instr, compute(e, instr));
+  return e->values[instr];
+}
+
 void run_wanted(struct emitter *e, void *unused) {
   (void)unused;
   evaluate(e);

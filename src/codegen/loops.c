@@ -28,6 +28,7 @@ void nest_deepen(struct emitter *e, struct nest *nest, int axis, struct range ra
   bool single = dim_is(e->schedule->tiles[axis], 1) &&
                 (!has_axis(e->kernel->reduced, axis) || dim_is_constant(e->kernel->extents[axis]));
   *loop = single ? (struct loop){.index = range.begin} : loop_open(&e->ir, range.begin, range.end, 1, carry);
+  prefetch_gathered_rows(e, axis, loop->index);
   bind_axis(e, axis, loop->index);
 }
 

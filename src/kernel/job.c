@@ -77,6 +77,8 @@ static void code_schedule(struct codec *c, const struct kernel *k, struct schedu
   code_dim(c, &s->prefetch_distance);
   CODE(c, s->tile_rows, 1, s->kind == SCHEDULE_PRODUCT ? KERNEL_MAX_TILE_ROWS : KERNEL_MAX_PARTS);
   CODE(c, s->tile_columns, 1, KERNEL_MAX_PARTS / s->tile_rows);
+  CODE(c, s->row_axes, 0, kernel_axes(k));
+  CODE(c, s->column_axes, 0, kernel_axes(k));
   CODE(c, s->columns_outside, 0, 1);
   CODE(c, s->rows_ahead, 0, INT_MAX);
   CODE(c, s->aligns_rows, 0, 1);
@@ -84,8 +86,6 @@ static void code_schedule(struct codec *c, const struct kernel *k, struct schedu
   if (s->kind != SCHEDULE_PRODUCT) return;
   CODE(c, s->left, 0, k->instr_count - 1);
   CODE(c, s->right, 0, k->instr_count - 1);
-  CODE(c, s->row_axes, 0, kernel_axes(k));
-  CODE(c, s->column_axes, 0, kernel_axes(k));
   CODE(c, s->depth_axis, 0, k->axis_count - 1);
 
   CODE(c, s->left_access, 0, LEFT_PACKED_ALONG_ROWS);

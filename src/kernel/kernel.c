@@ -146,7 +146,7 @@ int lanes_within(int lanes, dim extent) {
 }
 
 int thin_result_lanes(const struct kernel *k) {
-  int lanes = lanes_within(k->schedule.lanes, k->extents[innermost(kernel_kept_axes(k))]);
+  int lanes = lanes_within(k->schedule.lanes, k->extents[innermost(k->schedule.column_axes)]);
   return lanes > k->schedule.tile_columns ? lanes : k->schedule.tile_columns;
 }
 

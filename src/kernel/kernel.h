@@ -98,13 +98,15 @@ struct schedule {
   bool aligns_rows; // A sweep begins with masked steps, up to the last store's first cache line.
   dim streaming;    // 1 if stores should bypass the caches.
 
-  // Thin tiles only. Their columns are the last kept axis and their rows the one before, if any.
+  // Register tiles. Rows are axes along which the right operand stays the same, and columns those for the left.
+  axis_set row_axes, column_axes;
+
+  // Thin tiles only. They have one column axis, and one row axis or none.
   int tile_columns; // 1 if vectors run along them.
   bool columns_outside;
 
-  // Products only. Rows and columns are the axes along which only the left or only the right operand varies.
+  // Products only.
   int left, right;
-  axis_set row_axes, column_axes;
   int depth_axis; // The reduced axis that runs fastest.
   enum left_access left_access;
   int packed_rows;      // For LEFT_PACKED_ALONG_ROWS: a multiple of `tile_rows`.

@@ -28,8 +28,7 @@ static int64_t granule_of(const struct kernel *k, int axis) {
   const struct schedule *s = &k->schedule;
   int64_t granule = axis == s->vector_axis ? s->lanes * s->parts / s->group : 1;
   if (s->kind == SCHEDULE_PRODUCT) return axis == last_axis(s->row_axes) ? s->tile_rows : granule;
-  if (s->kind == SCHEDULE_THIN && axis == last_axis(kernel_kept_axes(k)) && axis != s->vector_axis)
-    return thin_result_lanes(k);
+  if (s->kind == SCHEDULE_THIN && has_axis(s->column_axes, axis) && axis != s->vector_axis) return thin_result_lanes(k);
   if (s->kind == SCHEDULE_ROWS && axis == last_axis(kernel_kept_axes(k))) return s->tile_rows;
   if (s->cross_axis == NONE || (axis != s->vector_axis && axis != s->cross_axis)) return granule;
   int64_t side = s->lanes > KERNEL_MAX_TRANSPOSE ? s->lanes : KERNEL_MAX_TRANSPOSE;

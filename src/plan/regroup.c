@@ -99,18 +99,27 @@ static node *with_summed_axes_last(kiln_graph *g, node *view, axis_set summed) {
                      places);
 }
 
+// Whether the last axis of what an operand views is summed over.
+static bool runs_along_depth(const node *operand, axis_set summed) {
+  const node *source = operand->operands[0];
+  return source->rank == 0 || (viewing_axes(operand, axis_bit(source->rank - 1)) & summed);
+}
+
 // Columns that would leave many lanes idle are better served by dot products, which want both operands to run along the
 // depth.
 static node *transpose_thin_operand(kiln_graph *g, const struct target *target, node *n) {
-  if (!n || n->kind != NODE_CONTRACT || n->rank < 2 || n->operands[1]->kind != NODE_VIEW) return n;
+  if (!n || n->kind != NODE_CONTRACT || n->rank < 2 || n->operands[0]->kind != NODE_VIEW ||
+      n->operands[1]->kind != NODE_VIEW)
+    return n;
   node *right = n->operands[1], *source = right->operands[0];
   dim columns = n->shape[n->rank - 1];
   int64_t lanes = target->vector_bytes / (int64_t)kiln_dtype_size(n->dtype);
   double reuse = dim_estimate(&g->dims, right->count) / dim_estimate(&g->dims, source->count);
   double depth = dim_estimate(&g->dims, right->count) / dim_estimate(&g->dims, n->count);
-  if (!dim_is_constant(columns) || columns.constant < 2 || 4 * columns.constant > 3 * lanes || source->rank == 0)
+  if (!dim_is_constant(columns) || columns.constant < 2 || 4 * columns.constant > 3 * lanes) return n;
+  if (reuse < FEWEST_REUSES || depth < lanes || runs_along_depth(right, n->axes) ||
+      !runs_along_depth(n->operands[0], n->axes))
     return n;
-  if (reuse < FEWEST_REUSES || depth < lanes || (viewing_axes(right, axis_bit(source->rank - 1)) & n->axes)) return n;
   return graph_contract(g, n->operands[0], with_summed_axes_last(g, right, n->axes), n->axes);
 }
 

@@ -72,7 +72,7 @@ static vec power(struct ir *ir, kiln_dtype dtype, const vec *operands) {
   if (exponent == 0.5) return half_power(ir, dtype, x);
   if (exponent == -0.5) return vec_fdiv(ir, one, half_power(ir, dtype, x));
   if (exponent == 1.5) return vec_fmul(ir, half_power(ir, dtype, x), vec_fabs(ir, x));
-  return emit_library_call(ir, KILN_POW, dtype, operands);
+  return dtype == KILN_FLOAT32 ? emit_power(ir, x, operands[1]) : emit_library_call(ir, KILN_POW, dtype, operands);
 }
 
 vec emit_float_op(struct ir *ir, kiln_op op, kiln_dtype dtype, const vec *operands) {

@@ -17,6 +17,8 @@ vec emit_float_remainder(struct ir *ir, kiln_op op, kiln_dtype dtype, vec a, vec
 
 // KILN_EXP, LOG, TANH or ERF on float32, inline.
 vec emit_elementary(struct ir *ir, kiln_op op, vec x);
+// KILN_POW on float32, inline.
+vec emit_power(const struct ir *ir, vec x, vec y);
 // The C library's function for `op`: an elementary function, KILN_POW or KILN_REM.
 vec emit_library_call(struct ir *ir, kiln_op op, kiln_dtype dtype, const vec *operands);
 
