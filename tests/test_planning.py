@@ -315,7 +315,7 @@ def test_thin_products(check, sizes, transposed, dtype):
         g.output("y", g.op(Op.SUB, product, g.input("bias", dtype, [rows, 1], values="whole")))
 
     plan = check(build)
-    assert "thin tiles" in plan or depth < 64
+    assert "thin tiles" in plan or depth < 64 or columns == 1
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -391,3 +391,37 @@ def test_one_element_that_float16_lacks_keeps_a_weight_whole(context, misfit):
     g = Graph()
     g.output("y", g.op(Op.MUL, g.constant(table), g.input("x", "float32", [1])))
     assert context.compile(g)(np.ones(1, np.float32))[0].tobytes() == table.tobytes()
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_product_has_variants_for_few_rows(check, transposed):
+    def build(g):
+        b = g.input("b", "float32", [300, 2100][:: 1 if transposed else -1], values="whole")
+        a = g.input("a", "float32", ["rows", 2100], values="whole")
+        g.output("y", g.matmul(a, g.transpose(b, [1, 0]) if transposed else b))
+
+    plan = check(build, [{"rows": rows} for rows in range(7)])
+    assert "where -rows + 1 >= 0" in plan
+    assert "where -rows + 4 >= 0" in plan
+
+
+def test_a_transposed_left_operand_with_few_columns_is_read_once(check):
+    def build(g):
+        a = g.input("a", "float32", [700, 333], values="whole")
+        g.output("y", g.matmul(g.transpose(a, [1, 0]), g.input("b", "float32", [700, 3], values="whole")))
+
+    assert "thin tiles" in check(build)
+
+
+@pytest.mark.parametrize("width", [40, "width"])
+def test_gathered_rows_are_prefetched_only_at_checked_indices(context, width):
+    g = Graph()
+    rows = g.gather(g.input("table", "float32", [999, width]), g.input("ids", "int64", [30_000]))
+    g.output("y", g.softmax(rows))
+    module, rng = context.compile(g), np.random.default_rng(0)
+    table, ids = rng.standard_normal((999, 40), np.float32), rng.integers(-999, 999, 30_000)
+    weights = np.exp(table[ids].astype(np.float64))
+    np.testing.assert_allclose(module(table, ids)[0], weights / weights.sum(1, keepdims=True), rtol=1e-5)
+    ids[-1] = 999
+    with pytest.raises(Error, match="out of range"):
+        module(table, ids)

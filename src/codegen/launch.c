@@ -36,14 +36,19 @@ static size_t words_before_arguments(const struct launch *launch) {
   return launch->symbol ? 1 + launch->buffer_count : RADIX_WORDS;
 }
 
-static void make_frame(struct runner *r) {
+static size_t frame_words(const struct launch *launches, size_t count) {
   size_t words = 1;
-  for (const struct launch *launch = r->sequence->launches; launch != r->sequence->launches + r->sequence->count;
-       launch++) {
-    size_t needed = words_before_arguments(launch) + launch->argument_count;
-    words = needed > words ? needed : words;
+  for (const struct launch *launch = launches; launch != launches + count; launch++) {
+    size_t own = words_before_arguments(launch) + launch->argument_count;
+    size_t of_variants = frame_words(launch->variants, launch->variant_count);
+    words = own > words ? own : words;
+    words = of_variants > words ? of_variants : words;
   }
-  r->frame = stack_bytes(r->ir, (int64_t)(words * sizeof(int64_t)));
+  return words;
+}
+
+static void make_frame(struct runner *r) {
+  r->frame = stack_bytes(r->ir, (int64_t)(frame_words(r->sequence->launches, r->sequence->count) * sizeof(int64_t)));
   put_word(r, HOST_WORD, r->host);
 }
 
@@ -107,6 +112,22 @@ static LLVMValueRef kernel_function(const struct ir *ir, const char *symbol) {
   return task;
 }
 
+// Runs the first suitable variant from number `first` on, or else the kernel itself.
+static void emit_kernel_launch(struct runner *r, const struct launch *launch, size_t first) {
+  const struct ir *ir = r->ir;
+  if (first == launch->variant_count) {
+    emit_launch(r, launch, kernel_function(ir, launch->symbol));
+    return;
+  }
+  const struct launch *variant = &launch->variants[first];
+  struct branch suits = branch_open(
+      ir, LLVMBuildICmp(ir->builder, LLVMIntSGE, sizes_value(&r->sizes, variant->margin), size_constant(ir, 0), ""));
+  emit_kernel_launch(r, variant, 0);
+  branch_else(ir, &suits);
+  emit_kernel_launch(r, launch, first + 1);
+  branch_close(ir, &suits, NULL, NULL);
+}
+
 // NULL when memory runs out.
 static LLVMValueRef emit_band(const struct ir *ir, struct dim_pool *dims, const struct launch *band) {
   LLVMValueRef task = start_function(ir, "band", task_type(ir)), frame = LLVMGetParam(task, 0);
@@ -130,8 +151,7 @@ static LLVMValueRef emit_band(const struct ir *ir, struct dim_pool *dims, const 
   }
   sizes_compute(&r.sizes, r.sequence);
   if (r.sizes.failed) return NULL;
-  for (size_t i = 0; i < r.sequence->count; i++)
-    emit_launch(&r, &r.sequence->launches[i], kernel_function(ir, r.sequence->launches[i].symbol));
+  for (size_t i = 0; i < r.sequence->count; i++) emit_kernel_launch(&r, &r.sequence->launches[i], 0);
   loop_close(ir, &units);
   exit_enter(ir, &r.exit);
   release_memory(ir, r.host, r.band_scratch);
@@ -162,8 +182,12 @@ kiln_status emit_launch_plan(const struct ir *ir, const struct launch_plan *plan
   for (size_t i = 0; i < sequence->count; i++) {
     const struct launch *launch = &sequence->launches[i];
     mark_step(&r, i);
+    if (launch->symbol) {
+      emit_kernel_launch(&r, launch, 0);
+      continue;
+    }
     LLVMBasicBlockRef here = LLVMGetInsertBlock(ir->builder);
-    LLVMValueRef task = launch->symbol ? kernel_function(ir, launch->symbol) : emit_band(ir, plan->dims, launch);
+    LLVMValueRef task = emit_band(ir, plan->dims, launch);
     if (!task) return kiln_no_memory(err);
     LLVMPositionBuilderAtEnd(ir->builder, here);
     emit_launch(&r, launch, task);

@@ -68,6 +68,8 @@ static void each_size(struct sizes *s, const struct sequence *sequence, void (*v
     for (size_t i = 0; i < launch->argument_count; i++) visit(s, launch->arguments[i]);
     visit(s, launch->units);
     visit(s, launch->band.memory_bytes);
+    visit(s, launch->margin);
+    each_size(s, &(struct sequence){.launches = launch->variants, .count = launch->variant_count}, visit);
   }
 }
 

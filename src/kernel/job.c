@@ -126,24 +126,30 @@ static void write_dims(struct writer *out, const dim *dims, size_t count) {
   for (size_t i = 0; i < count; i++) dim_write(out, dims[i]);
 }
 
-static void write_sequence(struct writer *out, const struct sequence *sequence) {
-  dim_write(out, sequence->memory_bytes);
-  write_int(out, (int64_t)sequence->count);
-  for (const struct launch *launch = sequence->launches; launch != sequence->launches + sequence->count; launch++) {
+static void write_kernel_launch(struct writer *out, const struct launch *launch) {
+  write_string(out, launch->symbol);
+  write_int(out, (int64_t)launch->buffer_count);
+  for (size_t i = 0; i < launch->buffer_count; i++) {
+    write_int(out, launch->buffers[i].entry_buffer);
+    dim_write(out, launch->buffers[i].offset);
+  }
+  write_int(out, launch->faults_before);
+  dim_write(out, launch->margin);
+}
+
+static void write_launches(struct writer *out, const struct launch *launches, size_t count) {
+  write_int(out, (int64_t)count);
+  for (const struct launch *launch = launches; launch != launches + count; launch++) {
     write_dims(out, launch->arguments, launch->argument_count);
     dim_write(out, launch->units);
     write_int(out, launch->symbol != NULL);
-    if (!launch->symbol) {
-      write_sequence(out, &launch->band);
-      continue;
+    if (launch->symbol) {
+      write_kernel_launch(out, launch);
+      write_launches(out, launch->variants, launch->variant_count);
+    } else {
+      dim_write(out, launch->band.memory_bytes);
+      write_launches(out, launch->band.launches, launch->band.count);
     }
-    write_string(out, launch->symbol);
-    write_int(out, (int64_t)launch->buffer_count);
-    for (size_t i = 0; i < launch->buffer_count; i++) {
-      write_int(out, launch->buffers[i].entry_buffer);
-      dim_write(out, launch->buffers[i].offset);
-    }
-    write_int(out, launch->faults_before);
   }
 }
 
@@ -151,7 +157,8 @@ void job_write_launch_plan(struct writer *out, const struct launch_plan *plan) {
   write_int(out, JOB_LAUNCH_PLAN);
   write_string(out, plan->target->name);
   dim_write_atoms(out, plan->dims, false);
-  write_sequence(out, &plan->sequence);
+  dim_write(out, plan->sequence.memory_bytes);
+  write_launches(out, plan->sequence.launches, plan->sequence.count);
 }
 
 void job_write_adapter(struct writer *out, const struct adapter *adapter) {
@@ -163,28 +170,34 @@ void job_write_adapter(struct writer *out, const struct adapter *adapter) {
   write_span(out, adapter->weights);
 }
 
-static void read_sequence(struct reader *in, struct dim_pool *dims, bool within_band, struct sequence *out) {
-  out->memory_bytes = dim_read(in, dims);
-  struct launch *launches = read_array(in, &dims->arena, sizeof *launches, &out->count);
-  out->launches = launches;
-  for (struct launch *launch = launches; launch != launches + out->count; launch++) {
+static void read_kernel_launch(struct reader *in, struct dim_pool *dims, struct launch *launch) {
+  launch->symbol = read_string(in);
+  struct location *buffers = read_array(in, &dims->arena, sizeof *buffers, &launch->buffer_count);
+  for (size_t i = 0; i < launch->buffer_count; i++) {
+    buffers[i].entry_buffer = (int)read_int_in(in, IN_BAND_SCRATCH, INT_MAX);
+    buffers[i].offset = dim_read(in, dims);
+  }
+  launch->buffers = buffers;
+  launch->faults_before = (int)read_int_in(in, 0, INT_MAX);
+  launch->margin = dim_read(in, dims);
+}
+
+static const struct launch *read_launches(struct reader *in, struct dim_pool *dims, bool only_kernels, size_t *count) {
+  struct launch *launches = read_array(in, &dims->arena, sizeof *launches, count);
+  for (struct launch *launch = launches; launch != launches + *count; launch++) {
     dim *arguments = read_array(in, &dims->arena, sizeof *arguments, &launch->argument_count);
     for (size_t i = 0; i < launch->argument_count; i++) arguments[i] = dim_read(in, dims);
     launch->arguments = arguments;
     launch->units = dim_read(in, dims);
-    if (!read_int_in(in, within_band, 1)) {
-      read_sequence(in, dims, true, &launch->band);
-      continue;
+    if (read_int_in(in, only_kernels, 1)) {
+      read_kernel_launch(in, dims, launch);
+      launch->variants = read_launches(in, dims, true, &launch->variant_count);
+    } else {
+      launch->band.memory_bytes = dim_read(in, dims);
+      launch->band.launches = read_launches(in, dims, true, &launch->band.count);
     }
-    launch->symbol = read_string(in);
-    struct location *buffers = read_array(in, &dims->arena, sizeof *buffers, &launch->buffer_count);
-    for (size_t i = 0; i < launch->buffer_count; i++) {
-      buffers[i].entry_buffer = (int)read_int_in(in, IN_BAND_SCRATCH, INT_MAX);
-      buffers[i].offset = dim_read(in, dims);
-    }
-    launch->buffers = buffers;
-    launch->faults_before = (int)read_int_in(in, 0, INT_MAX);
   }
+  return launches;
 }
 
 kiln_status job_read(struct span bytes, struct job *out, kiln_error *err) {
@@ -204,7 +217,8 @@ kiln_status job_read(struct span bytes, struct job *out, kiln_error *err) {
   } else {
     out->plan = (struct launch_plan){.target = out->target, .dims = &out->dims};
     dim_read_atoms(&in, &out->dims);
-    read_sequence(&in, &out->dims, false, &out->plan.sequence);
+    out->plan.sequence.memory_bytes = dim_read(&in, &out->dims);
+    out->plan.sequence.launches = read_launches(&in, &out->dims, false, &out->plan.sequence.count);
   }
   TRY(dim_pool_status(&out->dims, err));
   if (in.failed || in.rest.size)

@@ -42,6 +42,10 @@ struct launch {
   dim units;
   int faults_before; // Added to the kernel's own fault numbers.
   struct sequence band;
+  // For a kernel: the first of its variants whose margin is not negative runs in its place.
+  const struct launch *variants;
+  size_t variant_count;
+  dim margin;
 };
 
 struct launch_plan {

@@ -122,6 +122,7 @@ struct kernel {
   struct instr *instrs;
   int instr_count, buffer_count;
   bool on_one_thread; // So there is no use in cutting it into units. Not part of a job.
+  bool stays_whole;   // Its reductions must not be cut among units. Not part of a job.
   int phase_count;    // Passes over the reduced axes; from kernel_analyse().
   struct schedule schedule;
 };
@@ -181,6 +182,7 @@ axis_set kernel_unit_axes(const struct kernel *k);
 
 // ---- kernel_print.c ----
 
+void schedule_print(struct writer *out, const struct kernel *k);
 // `buffer_names` has one entry for each buffer.
 void kernel_print(struct writer *out, const struct kernel *k, const char *const *buffer_names);
 

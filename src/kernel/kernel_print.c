@@ -50,7 +50,7 @@ static void print_instr(struct writer *out, const struct kernel *k, int number, 
   write_text(out, "%s\n", routes[in->route]);
 }
 
-static void print_schedule(struct writer *out, const struct kernel *k) {
+void schedule_print(struct writer *out, const struct kernel *k) {
   static const char *const kinds[] = {"one sweep", "row by row", "across rows", "thin tiles", "register-tiled product",
                                       "heap sort"};
   const struct schedule *s = &k->schedule;
@@ -83,6 +83,6 @@ void kernel_print(struct writer *out, const struct kernel *k, const char *const 
     if (has_axis(k->reduced, axis)) write_text(out, " (reduced)");
   }
   write_text(out, "\n");
-  print_schedule(out, k);
+  schedule_print(out, k);
   for (int i = 0; i < k->instr_count; i++) print_instr(out, k, i, buffer_names);
 }

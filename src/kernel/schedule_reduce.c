@@ -73,7 +73,7 @@ bool share_reduction(struct kernel *k, double unit_points, double row_width) {
   if (!dim_is_constant(kernel_volume(k, k->reduced)) && dim_is_constant(kernel_volume(k, kernel_kept_axes(k)))) {
     if (k->phase_count == 1) length = INFINITY; // Any call may bring a long one.
   }
-  if (k->on_one_thread || units >= ENOUGH_UNITS || length < 2 * piece || kernel_has(k, INSTR_SCAN) ||
+  if (k->on_one_thread || k->stays_whole || units >= ENOUGH_UNITS || length < 2 * piece || kernel_has(k, INSTR_SCAN) ||
       kernel_has(k, INSTR_SCATTER))
     return true;
   if (k->phase_count > 1) return units >= FEWEST_PHASED_UNITS;
@@ -164,6 +164,7 @@ bool schedule_columns(struct kernel *k, double unit_points) {
   // Without a cut across the rows, only narrower tiles give more units, and they keep the rows in cache between phases.
   if (k->phase_count > 1) width = fmin(width, fmax(KEPT_BYTES / 8.0 / length, NARROWEST_COLUMN_TILE));
   if (!kernel_has(k, INSTR_REDUCE)) width = fmin(width, fmax(KEPT_BYTES / 8.0 / length, 4 * NARROWEST_COLUMN_TILE));
+  if (k->stays_whole && !k->on_one_thread) width = 4 * NARROWEST_COLUMN_TILE;
   axis_set inner = column_tile_axes(k);
 
   tile_axes(k, without_axis(inner, s->vector_axis), tile_axis(k, s->vector_axis, points(width), step_length(k)));

@@ -140,7 +140,7 @@ static void choose_units(struct kernel *k, double cycles) {
   double rows = estimated_volume(k, axis_bit(axes.row)), columns = estimated_volume(k, axis_bit(axes.column));
   double unit_points = points_in_unit(k, cycles), unit_results = unit_points / estimated_volume(k, k->reduced);
   // Across the columns, only long runs of each row are read at full speed.
-  double results = is_dot ? fmin(unit_results, MOST_TOTALS) : MOST_TOTALS;
+  double results = is_dot ? fmin(unit_results, MOST_TOTALS) : k->stays_whole ? MOST_TOTALS / 4.0 : MOST_TOTALS;
   s->columns_outside = columns > rows;
   int granule = is_dot ? thin_result_lanes(k) : s->lanes * s->parts;
   double tile_rows = s->columns_outside ? fmin(rows, 4 * KERNEL_MAX_TILE_ROWS) : results / fmin(columns, 4 * granule);

@@ -222,7 +222,7 @@ static bool make_band(struct planner *p, const struct chain *c, int64_t block_le
   dim *counts = ARENA_NEW(&p->arena, dim, c->digit_count);
   if (!band || !counts) return graph_no_memory(p->graph);
   dim block = kiln_size(block_length), rows = c->weights[1];
-  *band = (struct band){.step_count = c->count, .counts = counts, .digit_count = c->digit_count};
+  *band = (struct band){.step_count = c->count, .counts = counts, .digit_count = c->digit_count, .rows = rows};
   for (int d = 0; d < c->digit_count; d++)
     counts[d] = d == 0 ? dim_div_up(pool, rows, block) : digit_extent(pool, c, d);
   bool even = dim_is_constant(rows) && rows.constant % block_length == 0;

@@ -50,6 +50,10 @@ static void explain_as_text(struct planner *p, struct writer *out) {
     }
     write_text(out, "\nkernel %zu: %s\n", s, kernel_name(p, &step->kernel));
     kernel_print(out, &step->kernel, names);
+    for (const struct variant *v = step->variants.items; v != step->variants.items + step->variants.count; v++) {
+      write_text(out, "  where %s >= 0:\n", plain(p, graph_dim_text(p->graph, v->margin)));
+      schedule_print(out, &v->kernel);
+    }
   }
 }
 

@@ -48,21 +48,31 @@ static bool add_faults(struct assembly *a, const struct step *step) {
   return true;
 }
 
+static bool schedule_launch(struct assembly *a, const struct kernel *k, struct launch *launch) {
+  argument_list arguments = {0};
+  launch->symbol = add_kernel_job(a, k, &arguments);
+  launch->arguments = arguments.items;
+  launch->argument_count = arguments.count;
+  launch->units = kernel_tile_count(k, kernel_unit_axes(k));
+  return launch->symbol != NULL;
+}
+
 static bool launch_kernel(struct assembly *a, const struct step *step, struct launch *out) {
   struct planner *p = a->planner;
   const struct kernel *k = &step->kernel;
-  argument_list arguments = {0};
-  *out = (struct launch){.symbol = add_kernel_job(a, k, &arguments),
-                         .buffer_count = k->buffer_count,
-                         .faults_before = (int)a->faults.count};
   struct location *buffers = ARENA_NEW(&p->arena, struct location, k->buffer_count);
-  if (!out->symbol || !buffers) return false;
+  struct launch *variants = ARENA_NEW(&p->arena, struct launch, step->variants.count);
+  if (!buffers || !variants) return false;
   for (int i = 0; i < k->buffer_count; i++) buffers[i] = p->buffers.items[step->buffers[i]].location;
-  out->buffers = buffers;
-  out->arguments = arguments.items;
-  out->argument_count = arguments.count;
-  out->units = kernel_tile_count(k, kernel_unit_axes(k));
-  return add_faults(a, step);
+  *out = (struct launch){.buffers = buffers, .buffer_count = k->buffer_count, .faults_before = (int)a->faults.count};
+  for (size_t i = 0; i < step->variants.count; i++) {
+    variants[i] = *out;
+    variants[i].margin = step->variants.items[i].margin;
+    if (!schedule_launch(a, &step->variants.items[i].kernel, &variants[i])) return false;
+  }
+  out->variants = variants;
+  out->variant_count = step->variants.count;
+  return schedule_launch(a, k, out) && add_faults(a, step);
 }
 
 static bool launch_band(struct assembly *a, const struct step *steps, struct launch *out) {

@@ -54,12 +54,20 @@ struct node_plan {
 struct band {
   int step_count, digit_count;
   const dim *counts; // The radices of a block's number.
+  dim rows;          // That the blocks share out.
   dim scratch_bytes;
+};
+
+// The same kernel on another schedule, for the calls in which the margin is not negative.
+struct variant {
+  struct kernel kernel;
+  dim margin;
 };
 
 // One kernel launch.
 struct step {
   struct kernel kernel;
+  LIST(struct variant) variants; // The first that suits a call runs in the kernel's place.
   double cycles;
   const int *buffers;        // Once the kernel numbers its own buffers: the planner's number for each.
   const node *const *checks; // For each of its fault numbers.
@@ -126,6 +134,11 @@ bool find_live_nodes(struct planner *p);
 
 // A node with n's value, to within the rules for divisions. NULL in gives NULL out.
 node *replace_division(kiln_graph *g, node *n);
+
+// ---- few_rows.c ----
+
+// For a step whose kernel numbers its own buffers.
+bool add_few_row_variants(struct planner *p, struct step *step);
 
 // ---- narrow.c ----
 

@@ -22,6 +22,7 @@ static bool add_finished_step(struct planner *p, struct step step) {
   if (!buffers) return graph_no_memory(p->graph);
   kernel_number_buffers(&step.kernel, buffers);
   step.buffers = buffers;
+  if (!add_few_row_variants(p, &step)) return false;
   return LIST_PUSH(&p->arena, &p->steps, step) || graph_no_memory(p->graph);
 }
 
