@@ -65,7 +65,8 @@ void post_collect(struct ranks *ranks, struct peer *from, struct letter *letter)
 void post_discard(struct ranks *ranks, struct peer *from, uint64_t channel, uint64_t last_run);
 // Moves every queue on, and never waits. True if something is still on its way.
 bool post_progress(struct ranks *ranks);
-// The thread that does so while nobody else does, and sends heartbeats. It ends once every rank has left or is lost.
-void *post_run(void *ranks);
+// The thread of a struct ranks, which does so while nobody else does, and sends heartbeats. It ends once every rank has
+// left or is lost.
+void *post_run(void *state);
 
 #endif

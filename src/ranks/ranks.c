@@ -21,7 +21,9 @@ static long launched_count(void) {
 
 static kiln_status load_transport(const struct transport **out, kiln_error *err) {
   char program[PATH_MAX], path[PATH_MAX + sizeof LIBRARY_NAME];
-  if (!realpath("/proc/self/exe", program)) return kiln_fail_errno(err, "cannot find this program");
+  if (!realpath("/proc/self/exe", program)) {
+    return kiln_fail(err, KILN_FAILED_PRECONDITION, "cannot look for " LIBRARY_NAME " without /proc");
+  }
   snprintf(path, sizeof path, "%.*s/" LIBRARY_NAME, (int)(strrchr(program, '/') - program), program);
   void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL); // MPI's own plug-ins look for its symbols.
   *out = library ? dlsym(library, "kiln_transport") : NULL;

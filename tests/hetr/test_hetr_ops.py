@@ -351,6 +351,8 @@ def cycle(g, x):
         (lambda g, x: g.op("BroadcastOp", x, axes=named("ABCD", [3, *[2**31 - 1] * 3])), "too many elements"),
         (lambda g, x: g.op("AssignOp", g.constant("A:3", floats(3)), x), "its destination is a constant"),
         (lambda g, x: g.op("AssignOp", g.op("ExpOp", x, axes="A:3"), x), "not storage or a view of it"),
+        (lambda g, x: g.op("Fill", g.op("Flatten", x, axes="A:3", links={"_tensor": x}), scalar=""), "be a number"),
+        (lambda g, x: g.op("AssignOp", g.op("ExpOp", x, axes="A:3", links={"_tensor": x}), x), "not storage or a view"),
         (lambda g, x: g.read(g.variable("A:3", floats(4))), r"cannot broadcast float32\[4\] to float32\[3\]"),
         (lambda g, x: g.op("CPUMlslSendOp", x, axes="A:3", _ngraph_metadata_peer_id=1), "it needs rank 1"),
         (cycle, "it depends on itself"),

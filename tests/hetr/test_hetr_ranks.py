@@ -115,6 +115,18 @@ def test_sends_there_and_back(pair, size, dtype):
 
 
 @needs_mpi
+def test_two_receives_of_one_send(pair):
+    g = Graph()
+    x = g.placeholder("A:2")
+    send = g.op("GPUCudaSendOp", x, axes="A:2")
+    g.placement = {"device_id": 1}
+    total = g.op("Add", *(g.op("GPUCudaRecvOp", axes="A:2", links={"_send_node": send}) for _ in range(2)), axes="A:2")
+    computation = compile_all(pair, [g.upload([send], [x]), g.upload([total])])
+    assert feed_all(pair, computation, [3], []) == [None, None]
+    assert pair[1].results(computation)[0].tolist() == [6, 6]
+
+
+@needs_mpi
 def test_chained_collectives(pair):
     """Each value is standardised over the whole batch, which takes two all-reduces in turn."""
     g = Graph()

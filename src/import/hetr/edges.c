@@ -47,11 +47,10 @@ static struct op *op_with(struct importer *im, const Hetr__Uuid *id) {
   return op;
 }
 
-// `list` may be NULL.
 static bool add_ops(struct importer *im, Hetr__Op *const *messages, size_t count, op_list *list) {
   for (size_t i = 0; i < count; i++) {
     struct op *op = op_with(im, messages[i]->uuid);
-    if (!op || (list && !HETR_PUSH(im, list, op))) return false;
+    if (!op || !HETR_PUSH(im, list, op)) return false;
     if (op->message) continue;
     op->message = messages[i];
     op->rule = find_rule(op->message->op_type);
@@ -126,7 +125,7 @@ static bool for_each_edge(struct importer *im, const struct hetr_upload *upload,
 
 bool hetr_link(struct importer *im, const struct hetr_upload *upload) {
   for (size_t i = 0; i < upload->part_count; i++) {
-    if (!add_ops(im, upload->parts[i]->ops, upload->parts[i]->n_ops, NULL)) return false;
+    if (!add_ops(im, upload->parts[i]->ops, upload->parts[i]->n_ops, &(op_list){0})) return false;
   }
   for (size_t i = 0; i < upload->part_count; i++) {
     const Hetr__ComputationRequest *part = upload->parts[i];

@@ -36,6 +36,7 @@ struct op {
 
   const struct axes *axes; // As declared, or NULL.
   struct named result;
+  struct named delivered; // For a send: what this rank has received of it.
   struct storage *storage;
 };
 

@@ -196,13 +196,19 @@ static bool add_slab(struct importer *im, struct storage *s, const struct op *sl
   return HETR_PUSH(im, &s->slabs, (struct slab){box.first[axis].constant, value});
 }
 
+// Whether the op's value is that of its `_tensor`.
+static bool is_alias(const struct op *op) {
+  op_builder *build = op->rule->build;
+  return op->tensor && (build == value_of_tensor || build == sequence || build == join);
+}
+
 // `value` has the shape of `destination`, which is storage under any number of views.
 static void write_through(struct importer *im, struct op *destination, node *value) {
   op_list views = {0};
   struct op *op = destination;
-  for (; !op->storage; op = op->tensor ? op->tensor : op->operands.items[0]) {
-    if (!op->tensor && !op->rule->write) hetr_invalid(im, "its destination is not storage or a view of it");
-    if (!graph_ok(im->g) || (!op->tensor && !HETR_PUSH(im, &views, op))) return;
+  for (; !op->storage; op = is_alias(op) ? op->tensor : op->operands.items[0]) {
+    if (!is_alias(op) && !op->rule->write) hetr_invalid(im, "its destination is not storage or a view of it");
+    if (!graph_ok(im->g) || (!is_alias(op) && !HETR_PUSH(im, &views, op))) return;
   }
   struct storage *s = op->storage;
   if (s->is_constant) hetr_invalid(im, "its destination is a constant");

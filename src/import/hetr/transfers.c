@@ -144,10 +144,11 @@ static struct named in_native_order(struct importer *im, const struct op *op, st
 static struct named receive(struct importer *im, struct op *op, const struct named *in) {
   (void)in;
   kiln_graph *g = im->g;
-  const struct op *sender = op->sender;
+  struct op *sender = op->sender;
   if (!sender || !sender->rule || !(sender->rule->traits & SENDS) || sender->rule->detail != op->rule->detail) {
     return unnamed(hetr_invalid(im, "its '_send_node' must be a send op of its own kind"));
   }
+  if (sender->delivered.value) return in_native_order(im, op, sender->delivered);
   struct group sources = sources_of(im, sender), targets = targets_of(im, sender);
   size_t place = find_rank(targets, im->rank);
   if (place == targets.count) hetr_invalid(im, "rank %d needs it, but is not among its receivers", im->rank);
@@ -168,7 +169,8 @@ static struct named receive(struct importer *im, struct op *op, const struct nam
   node *value = axis >= 0 ? kiln_concat(g, parts, sources.count, axis) : sum_of(g, parts, sources.count, averages);
   if (!value) return unnamed(NULL);
   if (axis >= 0) sent->shape[axis] = value->shape[axis];
-  return in_native_order(im, op, (struct named){value, sent});
+  sender->delivered = (struct named){value, sent};
+  return in_native_order(im, op, sender->delivered);
 }
 
 // ---- All-reduce ----

@@ -15,7 +15,7 @@ static void free_computation(struct backend *backend, struct computation *c) {
   if (!c) return;
   for (size_t i = 0; c->modules && i < c->program.stages.count; i++) kiln_module_release(c->modules[i]);
   for (size_t i = 0; c->results && i < c->program.results.count; i++) block_release(c->results[i]);
-  if (c->is_shared) ranks_discard(backend->ranks, c->channel, RANKS_EVERY_RUN);
+  if (c->program.fingerprint) ranks_discard(backend->ranks, c->channel, RANKS_EVERY_RUN);
   budget_refund(backend->feeder->budget, c->charged);
   hetr_program_free(&c->program);
   free(c);

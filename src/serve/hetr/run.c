@@ -131,7 +131,7 @@ static kiln_status run_stages(struct run *run, kiln_error *err) {
 static void print(const char *prefix, const kiln_tensor *tensor) {
   struct writer line = {0};
   size_t size = kiln_dtype_size(tensor->dtype), count = tensor_bytes(tensor) / size;
-  for (size_t i = 0; i < count && i < PRINTED_ELEMENTS; i++) {
+  for (size_t i = 0; tensor->data && i < count && i < PRINTED_ELEMENTS; i++) {
     uint64_t bits = 0;
     memcpy(&bits, (const char *)tensor->data + i * size, size);
     write_text(&line, " %g", element_to_double(tensor->dtype, bits));
