@@ -14,7 +14,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-f
 export KILN_BUILD_DIR := $(abspath $(BUILD))
 export KILN_MODELS_DIR KILN_BENCH_PYTHON
 
-.PHONY: all demo python test test-corpus test-models test-clients bench-mindspore lint format sanitize bench sweep peers models clean
+.PHONY: all demo mpi python test test-corpus test-models test-clients bench-mindspore lint format sanitize bench sweep peers models clean
 .NOTPARALLEL: # Ninja uses every core, and apt allows one caller.
 
 all: $(BUILD)/build.ninja | packages-build
@@ -25,9 +25,11 @@ demo: all
 	$(BUILD)/kiln run examples/layer_norm.json --random
 	$(BUILD)/kiln bench examples/layer_norm.json
 
+mpi: $(BUILD)/mpi.configured all
+
 python: $(BUILD)/python.configured all
 
-test: packages-test packages-mpi python $(BUILD)/clients/futhark-server-1.0.0
+test: packages-test $(BUILD)/mpi.configured python $(BUILD)/clients/futhark-server-1.0.0
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j 2
 	$(BIN)/pytest -n 2
 
@@ -85,6 +87,11 @@ clean:
 
 $(BUILD)/build.ninja: | packages-build
 	cmake -G Ninja -B $(BUILD)
+
+# CMake remembers that it found no MPI.
+$(BUILD)/mpi.configured: | $(BUILD)/build.ninja packages-mpi
+	cmake -B $(BUILD) --log-level=WARNING -U 'MPI_*'
+	touch $@
 
 $(BUILD)/python.configured: $(VENV)/test.installed | $(BUILD)/build.ninja packages-python
 	cmake -B $(BUILD) --log-level=WARNING -DKILN_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(BIN))/python
