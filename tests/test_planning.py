@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from elementwise_oracle import BFLOAT16
+from elementwise_oracle import BFLOAT16, random_bits, special_values
 from graph_check import Builder, Check
 from kiln_ctypes import Error, Graph, Op, Status
 from targets import TESTED_TARGETS, compile_to_run
@@ -425,3 +425,16 @@ def test_gathered_rows_are_prefetched_only_at_checked_indices(context, width):
     ids[-1] = 999
     with pytest.raises(Error, match="out of range"):
         module(table, ids)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "int32", "uint64", "float16", "float32", "float64"])
+@pytest.mark.parametrize("length", [2, 7, 16, 43, 1100, "length"])
+def test_a_sorting_network_is_stable_and_puts_nan_last(context, target, dtype, length):
+    g, rng = Graph(), np.random.default_rng(0)
+    x = g.input("x", dtype, [3, length, 2])
+    g.output("y", g.argsort(x, 1))
+    module = compile_to_run(context, g, target)
+    for size in (0, 1, 9, 24, 515) if length == "length" else [length]:
+        pool = np.concatenate([special_values(np.dtype(dtype)), random_bits(rng, np.dtype(dtype), 40)])
+        values = rng.choice(pool, (3, size, 2))
+        np.testing.assert_array_equal(module(values)[0], np.argsort(values, 1, kind="stable"))

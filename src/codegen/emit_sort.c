@@ -1,20 +1,9 @@
-// SCHEDULE_SORT. Each row passes through a heap of the elements that come first so far, with the last of them on top.
-// Most elements of a long row cost one comparison with that top.
-#include "codegen/emitter.h"
+// SCHEDULE_SORT: the keys, and the loops around the rows.
+#include "codegen/sort.h"
 
-// Entries are ordered by key, largest first, and then by index.
-struct entry {
-  vec key, index;
-};
-
-struct sorter {
-  struct emitter *e;
-  struct stash heap;
-  LLVMValueRef count;
-};
-
-// An int64 that orders as the value should come.
-static vec key_of(struct emitter *e, const struct instr *sort) {
+vec sort_key(const struct sorter *s) {
+  struct emitter *e = s->e;
+  const struct instr *sort = s->sort;
   struct ir *ir = &e->ir;
   kiln_dtype dtype = e->kernel->instrs[sort->operands[OPERAND_VALUE]].dtype;
   vec key = e->values[sort->operands[OPERAND_VALUE]], highest = vec_bits(ir, KILN_INT64, INT64_MAX);
@@ -31,105 +20,25 @@ static vec key_of(struct emitter *e, const struct instr *sort) {
   return sort->op == KILN_GREATER ? key : vec_binary(ir, LLVMXor, key, vec_bits(ir, KILN_INT64, UINT64_MAX));
 }
 
-static LLVMValueRef field_at(const struct sorter *s, LLVMValueRef slot, int field) {
-  const struct ir *ir = &s->e->ir;
-  return element_at(ir, KILN_INT64, stash_address(s->e, &s->heap), size_plus(ir, size_times(ir, slot, 2), field));
-}
-
-static struct entry get(const struct sorter *s, LLVMValueRef slot) {
-  const struct ir *ir = &s->e->ir;
-  return (struct entry){vec_of(load_vector(ir, KILN_INT64, field_at(s, slot, 0), 1)),
-                        vec_of(load_vector(ir, KILN_INT64, field_at(s, slot, 1), 1))};
-}
-
-static void put(const struct sorter *s, LLVMValueRef slot, const struct entry *entry) {
-  store_vector(&s->e->ir, KILN_INT64, field_at(s, slot, 0), entry->key.parts[0]);
-  store_vector(&s->e->ir, KILN_INT64, field_at(s, slot, 1), entry->index.parts[0]);
-}
-
-static LLVMValueRef precedes(const struct ir *ir, const struct entry *a, const struct entry *b) {
-  return vec_select(ir, vec_compare_ints(ir, LLVMIntEQ, a->key, b->key),
-                    vec_compare_ints(ir, LLVMIntSLT, a->index, b->index),
-                    vec_compare_ints(ir, LLVMIntSGT, a->key, b->key))
-      .parts[0];
-}
-
-// Replaces the top of a heap of `size` entries, and lets the new entry sink to its place.
-static void replace_top(const struct sorter *s, LLVMValueRef size, const struct entry *entry) {
-  const struct ir *ir = &s->e->ir;
-  LLVMBuilderRef builder = ir->builder;
-  LLVMBasicBlockRef before = LLVMGetInsertBlock(builder), head = new_block(ir), compare = new_block(ir);
-  LLVMBasicBlockRef sink = new_block(ir), done = new_block(ir);
-  LLVMBuildBr(builder, head);
-  LLVMPositionBuilderAtEnd(builder, head);
-  LLVMValueRef slot = LLVMBuildPhi(builder, LLVMTypeOf(size), ""), first = size_plus(ir, size_times(ir, slot, 2), 1);
-  LLVMBuildCondBr(builder, LLVMBuildICmp(builder, LLVMIntSLT, first, size, ""), compare, done);
-
-  LLVMPositionBuilderAtEnd(builder, compare);
-  LLVMValueRef second = size_min(ir, size_plus(ir, first, 1), size_plus(ir, size, -1));
-  struct entry a = get(s, first), b = get(s, second);
-  LLVMValueRef child = LLVMBuildSelect(builder, precedes(ir, &a, &b), second, first, "");
-  struct entry later = get(s, child);
-  LLVMBuildCondBr(builder, precedes(ir, entry, &later), sink, done);
-
-  LLVMPositionBuilderAtEnd(builder, sink);
-  put(s, slot, &later);
-  LLVMBuildBr(builder, head);
-  LLVMAddIncoming(slot, (LLVMValueRef[]){size_constant(ir, 0), child}, (LLVMBasicBlockRef[]){before, sink}, 2);
-  LLVMPositionBuilderAtEnd(builder, done);
-  put(s, slot, entry);
-}
-
-// The heap starts full of entries that every element precedes.
-static void select_from_row(struct sorter *s, const struct instr *sort) {
-  struct emitter *e = s->e;
-  const struct ir *ir = &e->ir;
-  LLVMValueRef zero = size_constant(ir, 0), index = zero;
-  struct loop fill = loop_open(ir, zero, s->count, 1, (struct carry){0});
-  put(s, fill.index,
-      &(struct entry){vec_bits(ir, KILN_INT64, (uint64_t)INT64_MIN), vec_bits(ir, KILN_INT64, INT64_MAX)});
-  loop_close(ir, &fill);
-  struct nest row;
-  nest_open(e, &row, e->kernel->reduced, (struct carry){0});
-  evaluate(e);
-  EACH_AXIS(axis, e->kernel->reduced)
-    index = size_add(ir, size_mul(ir, index, size_of(e, e->kernel->extents[axis])), e->indices[axis]);
-  struct entry entry = {key_of(e, sort), vec_of(index)}, top = get(s, zero);
-  struct branch enters = branch_open(ir, precedes(ir, &entry, &top));
-  replace_top(s, s->count, &entry);
-  branch_else(ir, &enters);
-  branch_close(ir, &enters, NULL, NULL);
-  nest_close(e, &row);
-}
-
-static void empty_heap(const struct sorter *s, const struct instr *sort) {
+void store_sorted_index(const struct sorter *s, LLVMValueRef rank, LLVMValueRef index) {
   const struct emitter *e = s->e;
   const struct ir *ir = &e->ir;
-  struct loop taken = loop_open(ir, size_constant(ir, 0), s->count, 1, (struct carry){0});
-  LLVMValueRef rank = size_sub(ir, size_plus(ir, s->count, -1), taken.index);
-  LLVMValueRef offset =
-      size_add(ir, affine_offset(e, sort), size_mul(ir, rank, size_of(e, sort->steps[innermost(e->kernel->reduced)])));
-  store_vector(ir, KILN_INT64, element_at(ir, KILN_INT64, e->buffers[sort->buffer], offset),
-               get(s, size_constant(ir, 0)).index.parts[0]);
-  struct entry last = get(s, rank);
-  replace_top(s, rank, &last);
-  loop_close(ir, &taken);
+  LLVMValueRef step = size_of(e, s->sort->steps[innermost(e->kernel->reduced)]);
+  LLVMValueRef offset = size_add(ir, affine_offset(e, s->sort), size_mul(ir, rank, step));
+  store_vector(ir, KILN_INT64, element_at(ir, KILN_INT64, e->buffers[s->sort->buffer], offset), index);
 }
 
 void emit_sort(struct emitter *e) {
   const struct ir *ir = &e->ir;
-  const struct instr *sort = &e->kernel->instrs[e->kernel->instr_count - 1];
-  struct sorter s = {.e = e};
-  want_value(e, sort->operands[OPERAND_COUNT]);
-  evaluate(e);
-  s.count = e->values[sort->operands[OPERAND_COUNT]].parts[0];
-  stash_reserve(e, &s.heap, KILN_INT64, size_times(ir, s.count, 2));
+  struct sorter s = {.e = e, .sort = &e->kernel->instrs[e->kernel->instr_count - 1]};
+  bool uses_heap = e->schedule->vector_axis == NONE;
+  s.count = value_now(e, s.sort->operands[OPERAND_COUNT]).parts[0];
+  stash_reserve(e, &s.entries, KILN_INT64, (uses_heap ? heap_size : network_size)(&s));
   return_if(ir, LLVMBuildIsNull(ir->builder, s.count, ""), 0);
   units_open(e);
-  want_value(e, sort->operands[OPERAND_VALUE]);
+  want_value(e, s.sort->operands[OPERAND_VALUE]);
   struct nest rows;
   nest_open(e, &rows, kernel_kept_axes(e->kernel), (struct carry){0});
-  select_from_row(&s, sort);
-  empty_heap(&s, sort);
+  (uses_heap ? sort_by_heap : sort_by_network)(&s);
   nest_close(e, &rows);
 }

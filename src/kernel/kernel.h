@@ -70,7 +70,7 @@ enum schedule_kind {
   SCHEDULE_COLUMNS, // Vectors run across rows, whose running results wait in scratch memory.
   SCHEDULE_THIN,    // A reduction whose results share loads, in register tiles with nothing packed.
   SCHEDULE_PRODUCT, // A contraction, in register tiles and cache blocks.
-  SCHEDULE_SORT,
+  SCHEDULE_SORT,    // By a heap, or with a vector axis by a sorting network.
 };
 
 // How the left operand of a contraction reaches the register tile.

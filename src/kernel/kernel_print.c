@@ -52,7 +52,7 @@ static void print_instr(struct writer *out, const struct kernel *k, int number, 
 
 void schedule_print(struct writer *out, const struct kernel *k) {
   static const char *const kinds[] = {"one sweep", "row by row", "across rows", "thin tiles", "register-tiled product",
-                                      "heap sort"};
+                                      "sort"};
   const struct schedule *s = &k->schedule;
   write_text(out, "  schedule: %s", kinds[s->kind]);
   if (k->phase_count > 1) write_text(out, ", %d phases", k->phase_count);

@@ -6,7 +6,8 @@ enum {
   LAUNCH_CYCLES = 100,
   LARGE_BYTES = 2 << 20, // Less than this is in L2 or near.
 
-  SORT_CYCLES = 8, // For each element.
+  HEAP_TEST_CYCLES = 4,
+  HEAP_STEP_CYCLES = 16,
   LONG_CHAIN_CYCLES = 70,
   STREAMING_PRESSURE = 36 << 20,
 };
@@ -111,11 +112,24 @@ static double schedule_loops(struct kernel *k) {
   return cycles;
 }
 
+// A heap is quick while few elements enter it. Otherwise the whole row is sorted, in vectors.
 static double schedule_sort(struct kernel *k) {
-  double cycles = SORT_CYCLES * estimated_volume(k, kernel_axes(k));
-  k->schedule.kind = SCHEDULE_SORT;
-  tile_axes(k, kernel_kept_axes(k), points(UNIT_CYCLES * estimated_volume(k, kernel_kept_axes(k)) / cycles));
-  return cycles;
+  struct schedule *s = &k->schedule;
+  const struct instr *count = &k->instrs[k->instrs[k->instr_count - 1].operands[OPERAND_COUNT]];
+  double length = estimated_volume(k, k->reduced);
+  double taken = count->kind == INSTR_CONSTANT ? (double)count->bits : dim_estimate(k->dims, count->offset);
+  double depth = log2(length + 1), lanes = k->target->vector_bytes / (double)sizeof(int64_t);
+  double each =
+      HEAP_TEST_CYCLES + HEAP_STEP_CYCLES * log2(taken + 1) * taken / length * (1 + log(length / fmax(taken, 1)));
+  double in_network = HEAP_TEST_CYCLES + depth * depth / lanes;
+  if (in_network < each && __builtin_popcount(k->reduced) == 1) {
+    each = in_network;
+    s->vector_axis = innermost(k->reduced);
+    s->lanes = lanes_within((int)lanes, k->extents[s->vector_axis]);
+  }
+  s->kind = SCHEDULE_SORT;
+  tile_axes(k, kernel_kept_axes(k), points(UNIT_CYCLES / (each * length)));
+  return each * estimated_volume(k, kernel_axes(k));
 }
 
 static void clear_schedule(struct kernel *k) {
