@@ -50,7 +50,7 @@ target_compile_definitions(kiln_worker PRIVATE KILN_LLD="${LLVM_BINDIR}/ld.lld")
 
 # Cache keys include the sources that decide what a model compiles to.
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS include/*.h src/*.[ch])
-list(FILTER compiler_sources EXCLUDE REGEX "/src/(cli|values|serve/net|serve/hetr|ranks|mpi)/[^/]*$")
+list(FILTER compiler_sources EXCLUDE REGEX "/src/(cli|values|serve/net|serve/inference|serve/hetr|ranks|mpi)/[^/]*$")
 file(GENERATE OUTPUT compiler_sources.txt CONTENT "${compiler_sources}")
 add_custom_command(OUTPUT identity.c DEPENDS ${compiler_sources} compiler_sources.txt cmake/identity.cmake VERBATIM
                    COMMAND ${CMAKE_COMMAND} -DOUTPUT=identity.c -DSOURCE_LIST=compiler_sources.txt
@@ -82,7 +82,8 @@ find_library(HTTP_PARSER http_parser REQUIRED)
 kiln_layer(serve/net kiln_api PkgConfig::NETWORK ${HTTP_PARSER})
 kiln_layer(ranks kiln_runtime)
 kiln_layer(serve/hetr kiln_net kiln_ranks)
-kiln_layer(cli kiln_static kiln_net kiln_hetr kiln_futhark kiln_values PkgConfig::JANSSON)
+kiln_layer(serve/inference kiln_net kiln_values)
+kiln_layer(cli kiln_static kiln_net kiln_inference kiln_hetr kiln_futhark kiln_values PkgConfig::JANSSON)
 add_executable(kiln src/cli/main.c)
 target_link_libraries(kiln PRIVATE kiln_cli)
 

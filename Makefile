@@ -14,7 +14,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-f
 export KILN_BUILD_DIR := $(abspath $(BUILD))
 export KILN_MODELS_DIR KILN_BENCH_PYTHON
 
-.PHONY: all demo mpi python test test-corpus test-models test-clients bench-mindspore lint format sanitize bench sweep peers models clean
+.PHONY: all demo mpi python test test-corpus test-models test-clients bench-mindspore bench-serve soak lint format sanitize bench sweep peers models clean
 .NOTPARALLEL: # Ninja uses every core, and apt allows one caller.
 
 all: $(BUILD)/build.ninja | packages-build
@@ -40,13 +40,15 @@ test-models: all $(VENV)/test.installed models
 	$(BIN)/pytest tests/test_onnx_real_models.py --models $(KILN_MODELS_DIR)
 
 # Each heavy client has a target, and an environment of its own from scripts/requirements-<client>.txt.
-CLIENTS := mindspore
+CLIENTS := mindspore triton
 .PHONY: $(CLIENTS:%=test-%)
 
 test-clients: $(CLIENTS:%=test-%)
 
 $(CLIENTS:%=test-%): test-%: python $(VENV)/%/installed
 	$(BIN)/pytest tests/clients/test_$*.py --client-python $(VENV)/$*/bin/python
+
+test-triton: packages-triton $(VENV)/triton/analyzer $(VENV)/triton/prometheus
 
 lint: packages-lint $(BUILD)/python.configured $(VENV)/lint.installed
 	@echo clang-format-19; clang-format-19 --dry-run --Werror $(C_FILES)
@@ -75,6 +77,12 @@ sweep: python peers
 
 bench-mindspore: python $(VENV)/mindspore/installed
 	$(BIN)/python bench/build_server.py $(VENV)/mindspore/bin/python $(PARTS)
+
+bench-serve: python $(VENV)/kserve/installed models
+	$(BIN)/python bench/serve_models.py $(VENV)/kserve/bin/python $(KILN_MODELS_DIR)/minilm-published.onnx
+
+soak: python
+	$(BIN)/python bench/serve_soak.py
 
 # Installs nothing if KILN_BENCH_PYTHON names another interpreter.
 peers: $(if $(filter $(VENV)/peers/%,$(KILN_BENCH_PYTHON)),$(VENV)/peers/installed)
@@ -107,6 +115,14 @@ $(VENV)/%.installed: scripts/requirements-%.txt $(BIN)/pip
 # It speaks the old protocol, and has the same name as the version in requirements-test.txt.
 $(BUILD)/clients/futhark-server-1.0.0: | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ futhark-server==1.0.0
+
+# This tritonclient holds a perf_analyzer that runs on Debian 12. The package of that name needs a newer glibc.
+$(VENV)/triton/analyzer: | $(VENV)/triton/installed
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps --target $@ tritonclient==2.51.0
+
+# For promtool. Installing the package would start a server.
+$(VENV)/triton/prometheus: | $(VENV)/triton/installed packages-triton
+	cd $(@D) && apt-get download prometheus && dpkg --extract prometheus_*.deb prometheus
 
 $(VENV)/lint.installed: $(VENV)/test.installed
 

@@ -32,6 +32,7 @@ struct settings {
   size_t memory_bytes;
   struct net_options net;
   const char *token_path;
+  bool model_control;
   const char *port_file;
   number_list ports, seeds; // One for each rank.
   double session_seconds;
@@ -74,6 +75,7 @@ enum option_id {
   OPTION_PORTS,
   OPTION_SEEDS,
   OPTION_SESSION_TIMEOUT,
+  OPTION_MODEL_CONTROL,
   OPTION_STALL,
   OPTION_TLS_CERT,
   OPTION_TLS_KEY,

@@ -152,6 +152,8 @@ static const struct option_row {
     [OPTION_SEEDS] = {"seeds", 0, "N,...", parse_naturals, FIELD(seeds), "The seed of each rank's random numbers"},
     [OPTION_SESSION_TIMEOUT] = {"session-timeout", 0, "S", parse_seconds, FIELD(session_seconds),
                                 "End a named HeTr session after S idle seconds (default: 3600)"},
+    [OPTION_MODEL_CONTROL] = {"model-control", 0, NULL, NULL, FIELD(model_control),
+                              "Let clients load and unload the models that are served"},
     [OPTION_STALL] = {"stall", 0, "S", parse_seconds, FIELD(net.stall_seconds),
                       "Drop a client that stalls for S seconds (default: 60)"},
     [OPTION_TLS_CERT] = {"tls-cert", 0, "FILE", parse_path, FIELD(net.certificate_path),

@@ -7,7 +7,7 @@
 #include "cli/serve_ranks.h"
 #include "cli/terminal.h"
 #include "cli/text.h"
-#include "serve/net/server.h"
+#include "serve/inference/inference.h"
 
 enum { MAX_TOKEN_BYTES = 4096 };
 
@@ -57,18 +57,23 @@ static enum exit_status serve(const struct settings *settings) {
   struct net_server *server = NULL;
   struct rank_settings rank = {0};
   struct hetr_service *hetr = NULL;
+  struct repository *repository = NULL;
+  struct inference_options models = {settings->operands.items, settings->operands.count, settings->model_control};
   kiln_status status = read_token(settings->token_path, &options.token, &err);
   if (status == KILN_OK) status = serve_as_rank(settings, &options, &rank, &err);
   if (status == KILN_OK) status = kiln_context_create(&rank.context, &context, &err);
   if (status == KILN_OK) status = net_create(context, &options, &server, &err);
+  if (status == KILN_OK) status = inference_add(server, &models, &repository, &err);
   if (status == KILN_OK) status = hetr_service_create(server, rank.ranks, &rank.hetr, &hetr, &err);
   if (status == KILN_OK) {
     announce(server);
     status = net_run(server, &err);
-    if (status != KILN_OK) return conclude(status, &err); // Work that is still running uses all of this.
+    // Work that is still running uses all of this, and a model that is still loading is not worth waiting for.
+    if (status != KILN_OK || inference_is_starting(repository)) return conclude(status, &err);
   }
   hetr_service_release(hetr);
   net_release(server);
+  inference_release(repository);
   kiln_context_release(context);
   if (status == KILN_OK) ranks_leave(rank.ranks); // After a failure, mpirun ends the others.
   return conclude(status, &err);
@@ -76,14 +81,16 @@ static enum exit_status serve(const struct settings *settings) {
 
 const struct command serve_command = {
     .name = "serve",
-    .synopsis = "[OPTION...]",
-    .summary = "Serve other programs over gRPC and HTTP",
+    .synopsis = "[MODEL or DIR...] [OPTION...]",
+    .summary = "Serve models and remote graphs over gRPC and HTTP",
     .description =
+        "Serves each MODEL, and those in each DIR, over the Open Inference Protocol. A DIR holds\n"
+        "NAME.onnx or NAME/VERSION/model.onnx. HeTr clients upload their own graphs.\n"
         "An ADDRESS is HOST:PORT, unix:PATH or 'off'. One that other machines can reach needs a token,\n"
         "from --token-file or KILN_TOKEN. SIGTERM and SIGINT finish the calls under way, and then stop.",
-    .options = {OPTION_GRPC, OPTION_HTTP, OPTION_TOKEN_FILE, OPTION_TLS_CERT, OPTION_TLS_KEY, OPTION_INSECURE,
-                OPTION_MEMORY, OPTION_MAX_REQUEST, OPTION_STALL, OPTION_GRACE, OPTION_SESSION_TIMEOUT, OPTION_PORT_FILE,
-                OPTION_PORTS, OPTION_SEEDS, OPTION_THREADS, OPTION_JOBS, OPTION_TIMEOUT},
+    .options = {OPTION_GRPC, OPTION_HTTP, OPTION_MODEL_CONTROL, OPTION_TOKEN_FILE, OPTION_TLS_CERT, OPTION_TLS_KEY,
+                OPTION_INSECURE, OPTION_MEMORY, OPTION_MAX_REQUEST, OPTION_STALL, OPTION_GRACE, OPTION_SESSION_TIMEOUT,
+                OPTION_PORT_FILE, OPTION_PORTS, OPTION_SEEDS, OPTION_THREADS, OPTION_JOBS, OPTION_TIMEOUT},
     .takes_more_operands = true,
     .respell = respell_launch_arguments,
     .run = serve,

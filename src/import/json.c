@@ -4,7 +4,7 @@
 
 #include "import/import.h"
 
-static const char *skip_string(const char *at, const char *end) {
+const char *json_skip_string(const char *at, const char *end) {
   for (at++; at < end && *at != '"'; at++) at += *at == '\\' && at + 1 < end;
   return at < end ? at + 1 : end;
 }
@@ -36,7 +36,7 @@ static kiln_status prepare(struct span text, struct writer *quoted, kiln_error *
   for (int depth = 0, line = 1; at < end;) {
     const char *start = at;
     if (*at == '"') {
-      at = skip_string(at, end);
+      at = json_skip_string(at, end);
     } else if (is_in_word(*at)) {
       while (at < end && is_in_word(*at)) at++;
       if (!needs_quotes(start, at - start)) continue;

@@ -10,6 +10,9 @@
 // They arrive as strings of the same spelling. The caller ends *out with json_decref().
 kiln_status parse_json(struct span text, json_t **out, kiln_error *err);
 
+// Where the string that opens at `at` ends, or `end`.
+const char *json_skip_string(const char *at, const char *end);
+
 const char *json_text_at(const json_t *object, const char *key); // NULL unless there is a string.
 bool json_says(const json_t *object, const char *key, const char *text);
 

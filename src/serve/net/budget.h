@@ -7,6 +7,8 @@
 #include "base/bytes.h"
 #include "kiln/module.h"
 
+static inline size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+
 struct budget {
   kiln_context *context; // Whose pool the blocks come from.
   size_t limit;

@@ -198,6 +198,7 @@ void connection_open(struct net_server *server, enum net_door door, int fd) {
       .output = evbuffer_new(),
   };
   LIST_INSERT_HEAD(&server->connections, c, link);
+  server->counters.connections++;
   if (c->tls) SSL_set_accept_state(c->tls);
   bool secured = !server->tls || (c->tls && SSL_set_fd(c->tls, fd));
   if (!secured || !c->readable || !c->writable || !c->output || event_add(c->readable, NULL) != 0) connection_close(c);
@@ -208,6 +209,7 @@ void connection_close(struct connection *c) {
   while (!LIST_EMPTY(&c->rpcs)) rpc_detach(LIST_FIRST(&c->rpcs));
   forget_unflushed(c);
   LIST_REMOVE(c, link);
+  c->server->counters.connections--;
   event_release(c->readable);
   event_release(c->writable);
   if (c->output) evbuffer_free(c->output);

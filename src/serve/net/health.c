@@ -1,4 +1,4 @@
-// grpc.health.v1.Health. The server and each of its services are serving until it begins to stop.
+// grpc.health.v1.Health. Each service is serving whenever the server is ready.
 #include <string.h>
 
 #include "health.pb-c.h"
@@ -23,12 +23,17 @@ static void send_status(struct rpc *rpc, Health__Response__Status status) {
   rpc_send(rpc, &reply);
 }
 
+static void send_readiness(struct rpc *rpc, bool ready) {
+  send_status(rpc, ready ? HEALTH__RESPONSE__STATUS__SERVING : HEALTH__RESPONSE__STATUS__NOT_SERVING);
+}
+
 static kiln_status report(struct rpc *rpc, struct block *request, bool must_exist, kiln_error *err) {
   struct decoded decoded;
   kiln_status status = request_decode(request, &health__request__descriptor, &decoded, err);
   const char *name = status == KILN_OK ? ((const Health__Request *)decoded.message)->service : NULL;
   if (name && has_service(rpc->server, name)) {
-    send_status(rpc, rpc->server->stopping ? HEALTH__RESPONSE__STATUS__NOT_SERVING : HEALTH__RESPONSE__STATUS__SERVING);
+    rpc->state = rpc; // Marks those who hear of changes.
+    send_readiness(rpc, must_exist ? net_ready(rpc->server) : rpc->server->announced_ready);
   } else if (name && must_exist) {
     status = kiln_fail(err, KILN_NOT_FOUND, "there is no service '%.200s'", name);
   } else if (name) {
@@ -65,14 +70,17 @@ kiln_status health_add(struct net_server *server, kiln_error *err) {
   return net_add_service(server, methods, COUNT_OF(methods), NULL, err);
 }
 
-void health_announce_stop(struct net_server *server) {
+void health_announce(struct net_server *server) {
+  bool ready = !server->starting && !server->draining;
+  if (ready == server->announced_ready) return;
+  server->announced_ready = ready;
   struct connection *connection;
   struct rpc *rpc;
   LIST_FOREACH(connection, &server->connections, link) {
     LIST_FOREACH(rpc, &connection->rpcs, link) {
       if (!rpc->started || rpc->finished || rpc->route.method->receive != watch) continue;
-      send_status(rpc, HEALTH__RESPONSE__STATUS__NOT_SERVING);
-      rpc_finish(rpc);
+      if (rpc->state) send_readiness(rpc, ready);
+      if (server->draining) rpc_finish(rpc);
     }
   }
 }

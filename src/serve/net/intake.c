@@ -10,8 +10,7 @@ static const double inflate_seconds_per_byte = 20e-9;
 static bool is_stream(const struct rpc *rpc) { return rpc->route.method->kind == RPC_STREAM; }
 
 static bool is_paused(const struct rpc *rpc) {
-  int parallel = rpc->route.method->parallel ? rpc->route.method->parallel : 1;
-  return is_stream(rpc) && (rpc->intake.inflating || rpc->deferred >= parallel || rpc_congested(rpc));
+  return is_stream(rpc) && (rpc->intake.inflating || rpc->deferred || rpc_congested(rpc));
 }
 
 static size_t held_size(const struct intake *in) { return in->held ? evbuffer_get_length(in->held) : 0; }

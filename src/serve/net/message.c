@@ -11,12 +11,17 @@ static kiln_status charge_decoded(void *state, size_t size, kiln_error *err) {
   return KILN_OK;
 }
 
+kiln_status decoded_unpack(struct decoded *decoded, const ProtobufCMessageDescriptor *type, kiln_error *err) {
+  struct protobuf_meter meter = {charge_decoded, decoded};
+  kiln_status status =
+      protobuf_unpack_metered(type, block_span(decoded->source), &decoded->arena, &meter, &decoded->message, err);
+  return status == KILN_OK ? status : kiln_wrap(err, status, "cannot read the request");
+}
+
 kiln_status request_decode(struct block *request, const ProtobufCMessageDescriptor *type, struct decoded *out,
                            kiln_error *err) {
   *out = (struct decoded){.source = block_retain(request)};
-  struct protobuf_meter meter = {charge_decoded, out};
-  kiln_status status = protobuf_unpack_metered(type, block_span(request), &out->arena, &meter, &out->message, err);
-  return status == KILN_OK ? status : kiln_wrap(err, status, "cannot read the request");
+  return decoded_unpack(out, type, err);
 }
 
 void decoded_release(struct decoded *decoded) {

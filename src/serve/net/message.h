@@ -17,6 +17,8 @@ struct decoded {
 // decode only small requests. The caller ends *out with decoded_release(), even on failure.
 kiln_status request_decode(struct block *request, const ProtobufCMessageDescriptor *type, struct decoded *out,
                            kiln_error *err);
+// The same, for one that has only its source.
+kiln_status decoded_unpack(struct decoded *decoded, const ProtobufCMessageDescriptor *type, kiln_error *err);
 void decoded_release(struct decoded *decoded);
 
 struct reply_loan {

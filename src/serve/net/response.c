@@ -8,7 +8,7 @@
 static const struct {
   const char *name, *number;
   int http_status;
-} statuses[] = {
+} statuses[RPC_STATUS_COUNT] = {
     {"OK", "0", 200},
     {"CANCELLED", "1", 400},
     {"UNKNOWN", "2", 500},
@@ -28,7 +28,7 @@ static const struct {
     {"UNAUTHENTICATED", "16", 401},
 };
 
-const char *status_name(kiln_status status) { return statuses[status].name; }
+const char *rpc_status_name(size_t status) { return statuses[status].name; }
 int http_status_for(kiln_status status) { return statuses[status].http_status; }
 
 static const char *message_of(const struct rpc *rpc) {

@@ -9,6 +9,7 @@
 enum { CONGESTED_BYTES = 1 << 20 };
 
 struct net_server *rpc_server(const struct rpc *rpc) { return rpc->server; }
+const struct rpc_method *rpc_method(const struct rpc *rpc) { return rpc->route.method; }
 void *rpc_service(const struct rpc *rpc) { return rpc->route.service; }
 void **rpc_state(struct rpc *rpc) { return &rpc->state; }
 bool rpc_cancelled(const struct rpc *rpc) { return rpc->cancelled; }
@@ -137,17 +138,17 @@ struct rpc *rpc_open(struct connection *connection) {
   return rpc;
 }
 
-static void log_failure(const struct rpc *rpc, kiln_status status, const char *message) {
+void rpc_log(const struct rpc *rpc, kiln_status status, const char *message) {
   const char *path = rpc_header(rpc, ":path");
   // Cancelling is how a client ends a stream that has no other end.
   bool is_usual = status == RPC_CANCELLED && (!rpc->route.method || rpc->route.method->endless);
-  log_line(is_usual ? LOG_INFO : LOG_WARNING, "%.200s: %s: %s", path ? path : "a request", status_name(status),
+  log_line(is_usual ? LOG_INFO : LOG_WARNING, "%.200s: %s: %s", path ? path : "a request", rpc_status_name(status),
            message ? message : "out of memory");
 }
 
 void rpc_detach(struct rpc *rpc) {
   if (rpc->outbox_size && rpc->concluded && rpc->outcome.status == KILN_OK) {
-    log_failure(rpc, RPC_CANCELLED, "the client did not take its reply");
+    rpc_log(rpc, RPC_CANCELLED, "the client did not take its reply");
   }
   outbox_clear(rpc);
   LIST_REMOVE(rpc, link);
@@ -222,7 +223,8 @@ static void advance(struct rpc *rpc) {
     outbox_put(rpc, outgoing);
   }
   rpc->concluded |= concludes;
-  if (concludes && rpc->outcome.status != KILN_OK) log_failure(rpc, rpc->outcome.status, rpc->outcome.message);
+  if (concludes) rpc->server->counters.calls[rpc->outcome.status]++;
+  if (concludes && rpc->outcome.status != KILN_OK) rpc_log(rpc, rpc->outcome.status, rpc->outcome.message);
   intake_resume(rpc, inflated);
   if (is_unused) {
     destroy(rpc);

@@ -20,11 +20,14 @@
 #define RPC_CANCELLED ((kiln_status)1)        // NOLINT(clang-analyzer-optin.core.EnumCastOutOfRange)
 #define RPC_UNAUTHENTICATED ((kiln_status)16) // NOLINT(clang-analyzer-optin.core.EnumCastOutOfRange)
 
+enum { RPC_STATUS_COUNT = 17 };
+const char *rpc_status_name(size_t status); // Such as "NOT_FOUND".
+
 struct rpc;
 
 enum rpc_kind {
   RPC_UNARY,  // One request. There may be any number of replies.
-  RPC_STREAM, // Any number of requests, and of replies.
+  RPC_STREAM, // Any number of requests and replies. The next request waits for any deferred work.
   RPC_HTTP,   // Plain HTTP, whose body is the one request. Takes `path` and, if that ends in '/', all under it.
 };
 
@@ -41,12 +44,12 @@ struct rpc_method {
   void (*cancel)(struct rpc *rpc);
   // Frees what rpc_state() holds, if that is not NULL, after all else.
   void (*release)(void *state);
-  int parallel; // A stream's next request waits while this many are deferred. 0 means 1, which keeps them in order.
   bool open;    // Needs no token: for health probes.
   bool endless; // A stream that clients keep open. A server that is stopping cancels it as soon as it is idle.
 };
 
 struct net_server *rpc_server(const struct rpc *rpc);
+const struct rpc_method *rpc_method(const struct rpc *rpc);
 void *rpc_service(const struct rpc *rpc); // As given to net_add_service().
 void **rpc_state(struct rpc *rpc);        // The service's own, and NULL at first.
 // A header's first value, or NULL. `name` is in lower case. ":method" and ":path" work for every protocol.
@@ -68,6 +71,8 @@ bool rpc_congested(const struct rpc *rpc);
 void rpc_reply(struct rpc *rpc, struct reply *reply); // rpc_send(), then rpc_finish().
 void rpc_finish(struct rpc *rpc);
 void rpc_fail(struct rpc *rpc, const kiln_error *err);
+// Logs a failure that does not end the call.
+void rpc_log(const struct rpc *rpc, kiln_status status, const char *message);
 
 // ---- Plain HTTP. A failure's body is {"error": MESSAGE} ----
 

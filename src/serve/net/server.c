@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <malloc.h>
 #include <openssl/ssl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,12 +10,13 @@
 #include <unistd.h>
 
 #include "api/context.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "runtime/machine.h"
 #include "serve/net/transport.h"
 
 enum { ACCEPTS_AT_ONCE = 64, QUIET_SWEEPS = 2 };
-static const double accept_retry_seconds = 0.1, draining_sweep_seconds = 0.02;
+static const double accept_retry_seconds = 0.1, draining_sweep_seconds = 0.02, poll_seconds = 100e-6;
 
 static _Thread_local const struct net_server *served_here;
 
@@ -28,6 +30,11 @@ void server_ring(struct net_server *server) {
 
 void net_stop(struct net_server *server) {
   server->stopping = true;
+  server_ring(server);
+}
+
+void net_set_ready(struct net_server *server, bool ready) {
+  server->starting = !ready;
   server_ring(server);
 }
 
@@ -53,11 +60,11 @@ static void on_acceptable(evutil_socket_t unused, short what, void *argument) {
 
 static void begin_draining(struct net_server *server) {
   server->draining = true;
+  server->announced_ready = true; // So that every watcher hears of it.
   for (struct door *door = server->doors; door < server->doors + NET_DOOR_COUNT; door++) {
     if (door->acceptable) event_del(door->acceptable);
     listener_close(&door->listener);
   }
-  health_announce_stop(server);
   struct connection *connection;
   LIST_FOREACH(connection, &server->connections, link) connection_drain(connection);
   timer_start(server->grace, server->options.grace_seconds);
@@ -65,13 +72,15 @@ static void begin_draining(struct net_server *server) {
 }
 
 static void end_if_drained(struct net_server *server) {
-  if (server->draining && !server->rpc_count && LIST_EMPTY(&server->connections)) event_base_loopbreak(server->events);
+  server->has_ended |= server->draining && !server->rpc_count && LIST_EMPTY(&server->connections);
 }
 
 static void on_mail(evutil_socket_t fd, short what, void *argument) {
   struct net_server *server = argument;
   if (what & EV_READ) eventfd_read(fd, &(eventfd_t){0});
   if (server->stopping && !server->draining) begin_draining(server);
+  health_announce(server);
+  server->deliveries++;
   server->delivering = true;
   mailbox_deliver(server);
   while (!LIST_EMPTY(&server->unflushed)) connection_flush(LIST_FIRST(&server->unflushed));
@@ -101,7 +110,7 @@ static void on_sweep(evutil_socket_t fd, short what, void *argument) {
 static void on_grace_over(evutil_socket_t fd, short what, void *argument) {
   (void)fd, (void)what;
   struct net_server *server = argument;
-  event_base_loopbreak(server->events);
+  server->has_ended = true;
 }
 
 static void on_signal(evutil_socket_t number, short what, void *argument) {
@@ -204,9 +213,28 @@ kiln_status net_add_service(struct net_server *server, const struct rpc_method *
   return KILN_OK;
 }
 
+// Waking an idle core takes longer than a small call. So while requests follow one another closely, and no work needs
+// the core, the loop polls for the next.
+static int run_loop(struct net_server *server) {
+  bool may_poll = machine_cpus() > 1, is_brisk = false;
+  for (double last_delivery = 0; !server->has_ended;) {
+    uint64_t deliveries = server->deliveries;
+    if (event_base_loop(server->events, is_brisk ? EVLOOP_NONBLOCK : EVLOOP_ONCE) < 0) return -1;
+    double now = clock_seconds();
+    is_brisk = may_poll && now - last_delivery < poll_seconds && !work_outstanding(server->work);
+    if (server->deliveries != deliveries) {
+      last_delivery = now;
+    } else if (is_brisk) {
+      sched_yield(); // The client may be waiting for this very core.
+    }
+  }
+  return 0;
+}
+
 kiln_status net_run(struct net_server *server, kiln_error *err) {
   served_here = server;
-  int result = event_base_dispatch(server->events);
+  health_announce(server);
+  int result = run_loop(server);
   served_here = NULL;
   if (result < 0) return kiln_fail_errno(err, "the event loop failed");
   if (!server->rpc_count) return KILN_OK;
@@ -214,6 +242,9 @@ kiln_status net_run(struct net_server *server, kiln_error *err) {
 }
 
 bool net_stopping(const struct net_server *server) { return server->stopping; }
+
+bool net_ready(const struct net_server *server) { return !server->starting && !server->stopping; }
+const struct net_counters *net_counters(const struct net_server *server) { return &server->counters; }
 
 const char *net_address(const struct net_server *server, enum net_door door) {
   return server->doors[door].server ? server->doors[door].listener.address : NULL;

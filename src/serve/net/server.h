@@ -26,6 +26,16 @@ kiln_status net_run(struct net_server *server, kiln_error *err);
 
 void net_stop(struct net_server *server);
 bool net_stopping(const struct net_server *server);
+// What health probes are told. A server is ready unless this says otherwise, or it is stopping.
+void net_set_ready(struct net_server *server, bool ready);
+bool net_ready(const struct net_server *server);
+
+struct net_counters {
+  atomic_size_t connections;
+  atomic_uint_least64_t calls[RPC_STATUS_COUNT]; // That have ended.
+};
+
+const struct net_counters *net_counters(const struct net_server *server);
 
 enum net_door { NET_GRPC, NET_HTTP, NET_DOOR_COUNT };
 // As bound, or NULL and 0 if there is no such listener. A Unix socket's port is 0.

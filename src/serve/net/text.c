@@ -1,5 +1,10 @@
 #include "serve/net/text.h"
 
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_DIGITS = 18 };
+
 // The bytes in the character at `text`, or 0 if it is malformed.
 static size_t character_size(const char *text) {
   const uint8_t *bytes = (const uint8_t *)text;
@@ -39,4 +44,10 @@ void write_json_string(struct writer *out, const char *text) {
     text++;
   }
   write_bytes(out, "\"", 1);
+}
+
+bool natural_from_text(const char *text, int64_t *out) {
+  size_t digits = strspn(text, "0123456789");
+  *out = strtoll(text, NULL, 10);
+  return digits && digits <= MAX_DIGITS && !text[digits];
 }

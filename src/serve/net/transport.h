@@ -33,8 +33,6 @@ static inline void event_release(struct event *event) {
   if (event) event_free(event);
 }
 
-static inline size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
-
 // ---- The server ----
 
 struct rpc_route {
@@ -69,10 +67,13 @@ struct net_server {
   int quiet_sweeps; // Since the last request.
   struct tidying tidying;
   char *scratch; // What connections read into.
-  bool delivering, draining, signalled;
+  bool delivering, draining, signalled, has_ended;
+  bool announced_ready; // To those who watch its health.
+  uint64_t deliveries;
 
   // For any thread.
-  atomic_bool stopping;
+  atomic_bool stopping, starting;
+  struct net_counters counters;
   int doorbell; // An eventfd.
   pthread_mutex_t mutex;
   STAILQ_HEAD(mailbox, rpc) mailbox; // Under the mutex.
@@ -82,7 +83,7 @@ struct net_server {
 void server_ring(struct net_server *server);
 
 kiln_status health_add(struct net_server *server, kiln_error *err);
-void health_announce_stop(struct net_server *server);
+void health_announce(struct net_server *server); // If it has become ready, or begun to stop.
 
 // The caller frees *out, even on failure.
 kiln_status tls_create(const char *certificate_path, const char *key_path, SSL_CTX **out, kiln_error *err);
@@ -249,7 +250,6 @@ struct response_fields {
 // The first is ":status". A failed HTTP call has its outbox replaced by the error.
 void response_head(struct rpc *rpc, struct response_fields *out);
 void response_add_trailers(const struct rpc *rpc, struct response_fields *out);
-const char *status_name(kiln_status status);
 int http_status_for(kiln_status status);
 
 #endif
