@@ -9,7 +9,7 @@ import pytest
 
 from elementwise_oracle import BFLOAT16, random_bits, special_values
 from graph_check import Builder, Check
-from kiln_ctypes import Error, Graph, Op, Status
+from kiln_ctypes import Context, Error, Graph, Op, Status
 from targets import TESTED_TARGETS, compile_to_run
 
 
@@ -438,3 +438,16 @@ def test_a_sorting_network_is_stable_and_puts_nan_last(context, target, dtype, l
         pool = np.concatenate([special_values(np.dtype(dtype)), random_bits(rng, np.dtype(dtype), 40)])
         values = rng.choice(pool, (3, size, 2))
         np.testing.assert_array_equal(module(values)[0], np.argsort(values, 1, kind="stable"))
+
+
+@pytest.mark.parametrize("normalised", [False, True])
+def test_a_symbolic_kernel_is_shared_among_threads_once_it_is_long(normalised):
+    g = Graph()
+    x = g.input("x", "float32", ["count"])
+    g.output("y", g.op(Op.SUB, x, g.reduce(Op.MAX, x, [0], True)) if normalised else g.op(Op.NEG, x))
+    with Context(threads=2) as context:
+        module = context.compile(g)
+        for count, is_shared in [(100, False), (1 << 20, True)]:
+            values = np.arange(count, dtype=np.float32)
+            np.testing.assert_array_equal(module(values)[0], values - (count - 1) if normalised else -values)
+            assert (context.counters().parallel_launches > 0) == is_shared

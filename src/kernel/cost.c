@@ -19,6 +19,10 @@ double estimated_volume(const struct kernel *k, axis_set axes) {
   return volume;
 }
 
+double cycles_to_repay(const struct kernel *k, double cycles) {
+  return dim_is_constant(kernel_volume(k, kernel_axes(k))) ? cycles : fmax(cycles, 3 * UNIT_CYCLES);
+}
+
 double instr_cost(const struct kernel *k, const struct instr *in) {
   switch (in->kind) {
     case INSTR_CONSTANT: return 0;
@@ -179,14 +183,16 @@ static void consider(const struct kernel *k, struct vector_choice choice, struct
 }
 
 // More code is only repaid by work of some size.
-static double allowed_code(const struct vector_choice *best) { return fmin(MAX_PACKED_COST, best->cycles / 8); }
+static double allowed_code(const struct kernel *k, const struct vector_choice *best) {
+  return fmin(MAX_PACKED_COST, cycles_to_repay(k, best->cycles) / 8);
+}
 
 // Rows of short axes lie end to end in the vectors, so that no lane is idle.
 static void consider_dense_rows(const struct kernel *k, struct vector_choice choice, struct vector_choice *best) {
   int rows = choice.lanes, length = choice.group;
   // An odd length is reduced column by column, which wants a full vector of rows.
   bool may_shrink = !k->reduced || (length & (length - 1)) == 0;
-  double most = fmin(KERNEL_MAX_PARTS, allowed_code(best) / cost_along(k, choice.packed_axes));
+  double most = fmin(KERNEL_MAX_PARTS, allowed_code(k, best) / cost_along(k, choice.packed_axes));
   double wanted = fmin(most, k->reduced ? k->target->vector_registers / 4
                              : chain_latency(k, choice.packed_axes) > SHORT_CHAIN_CYCLES ? 4
                                                                                          : 1);
@@ -201,7 +207,7 @@ static void consider_dense_rows(const struct kernel *k, struct vector_choice cho
 static void consider_padded_rows(const struct kernel *k, struct vector_choice choice, struct vector_choice *best) {
   choice.lanes = lanes_within(choice.lanes, kiln_size(choice.group));
   int per_row = (choice.group + choice.lanes - 1) / choice.lanes, most = k->target->vector_registers / 4, rows = 1;
-  double cost = cost_along(k, choice.packed_axes) * per_row, allowed = allowed_code(best);
+  double cost = cost_along(k, choice.packed_axes) * per_row, allowed = allowed_code(k, best);
   if (k->phase_count > 1 && per_row > PHASED_ROW_VECTORS) return; // Blocks of rows hide the waits better.
   if (per_row > most || (per_row > 1 && cost > MAX_PACKED_COST)) return;
   while (2 * rows * per_row <= 2 * most && 2 * rows * cost <= allowed &&

@@ -101,7 +101,7 @@ static double schedule_loops(struct kernel *k) {
   s->cross_axis = choice.cross_axis;
   s->lanes = choice.lanes;
   choose_streaming(k);
-  s->parts = choice.packed_axes ? choice.packed_parts : choose_parts(k, choice.cycles);
+  s->parts = choice.packed_axes ? choice.packed_parts : choose_parts(k, cycles_to_repay(k, choice.cycles));
   choose_routes(k);
   double unit_points = points_in_unit(k, cycles);
   if (!k->reduced || s->packed_axes) {

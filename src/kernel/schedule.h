@@ -42,6 +42,8 @@ struct vector_choice {
 
 struct vector_choice choose_vectors(const struct kernel *k);
 double estimated_volume(const struct kernel *k, axis_set axes);
+// For asking whether threads or more code would be repaid: any call may make a symbolic kernel a long one.
+double cycles_to_repay(const struct kernel *k, double cycles);
 double tile_volume(const struct kernel *k, axis_set axes);
 // To read and write each buffer once.
 double memory_bytes(const struct kernel *k);

@@ -71,7 +71,9 @@ bool share_reduction(struct kernel *k, double unit_points, double row_width) {
   // Partial results must cost little beside the rows that they stand for.
   double piece = fmax(fmax(2 * unit_points / row_width, 64), length * units / MAX_PARTIAL_RESULTS);
   if (!dim_is_constant(kernel_volume(k, k->reduced)) && dim_is_constant(kernel_volume(k, kernel_kept_axes(k)))) {
-    if (k->phase_count == 1) length = INFINITY; // Any call may bring a long one.
+    // Any call may bring long rows, of which each makes a unit.
+    length = INFINITY;
+    if (k->phase_count > 1) units = estimated_volume(k, kernel_kept_axes(k)) / row_width;
   }
   if (k->on_one_thread || k->stays_whole || units >= ENOUGH_UNITS || length < 2 * piece || kernel_has(k, INSTR_SCAN) ||
       kernel_has(k, INSTR_SCATTER))

@@ -31,7 +31,7 @@ dim points(double count) {
 
 // Waking a thread costs about as much as a unit.
 double points_in_unit(const struct kernel *k, double cycles) {
-  if (k->on_one_thread || cycles < 3 * UNIT_CYCLES) return INFINITY;
+  if (k->on_one_thread || cycles_to_repay(k, cycles) < 3 * UNIT_CYCLES) return INFINITY;
   return UNIT_CYCLES * estimated_volume(k, kernel_axes(k)) / cycles;
 }
 
