@@ -29,9 +29,10 @@ foreach(file ${LLVM_INCLUDEDIR}/llvm-c/Core.h ${LLVM_BINDIR}/ld.lld)
     llvm_lacks(${file})
   endif()
 endforeach()
-ask_llvm(LLVM_ARCHIVES --link-static --libfiles x86codegen x86asmparser aarch64codegen aarch64asmparser passes)
+ask_llvm(LLVM_ARCHIVES --link-static --libfiles x86codegen x86asmparser aarch64codegen aarch64asmparser nvptxcodegen
+         passes)
 
-# A cold compile waits for its workers to start. With two targets linked statically at a fixed address, there is next to
+# A cold compile waits for its workers to start. With three targets linked statically at a fixed address, there is next to
 # nothing to load or relocate.
 add_library(LLVM INTERFACE)
 target_include_directories(LLVM SYSTEM INTERFACE ${LLVM_INCLUDEDIR})

@@ -5,6 +5,7 @@
 #define KILN_KILN_H
 
 #include "kiln/base.h"
+#include "kiln/cuda.h"
 #include "kiln/graph.h"
 #include "kiln/mindspore.h"
 #include "kiln/module.h"

@@ -54,7 +54,7 @@ typedef struct kiln_module kiln_module;
 // Zero means the default in every field, as does NULL for the whole.
 typedef struct kiln_compile_options {
   // "host" (the default) or an LLVM CPU name such as "x86-64-v3" or "neoverse-n1". A module for a CPU that this one
-  // cannot stand in for can be inspected and saved, but not called.
+  // cannot stand in for can be inspected and saved, but not called. kiln/cuda.h has the targets for GPUs.
   const char *target;
   bool unfused; // One kernel for each operation, to compare against.
   // If not NULL, called on the loading thread as kernels are compiled: first with `done` at 0, and last, unless the

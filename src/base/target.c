@@ -20,6 +20,13 @@ static const struct target targets[LEVEL_COUNT] = {
     [AARCH64] = {"aarch64", "aarch64-unknown-linux-gnu", "generic", ARCH_AARCH64, 16, 32, true, true, true},
 };
 
+// GPUs that are newer than LLVM get the newest PTX that it knows.
+#define GPU(model, ptx) {"cuda:sm_" #model, "nvptx64-nvidia-cuda", "sm_" #ptx, ARCH_CUDA, 16, 255, true, true, true}
+
+static const struct target gpus[] = {GPU(75, 75),  GPU(60, 60),  GPU(61, 61),  GPU(70, 70),  GPU(72, 72),
+                                     GPU(80, 80),  GPU(86, 86),  GPU(87, 87),  GPU(89, 89),  GPU(90, 90),
+                                     GPU(100, 90), GPU(103, 90), GPU(110, 90), GPU(120, 90), GPU(121, 90)};
+
 // LLVM's names for 64-bit CPUs, under the best level that each has.
 static const char *const cpu_names[LEVEL_COUNT] = {
     [X86_64_V1] =
@@ -83,10 +90,13 @@ kiln_status target_find(const char *name, const struct target **out, kiln_error 
     *out = &targets[level];
     if (strcmp(targets[level].name, name) == 0 || has_word(cpu_names[level], name)) return KILN_OK;
   }
+  for (*out = gpus; *out != gpus + COUNT_OF(gpus); ++*out) {
+    if (strcmp((*out)->name, name) == 0 || strcmp(name, "cuda") == 0) return KILN_OK;
+  }
   *out = NULL;
   return kiln_fail(err, KILN_INVALID_ARGUMENT,
                    "unknown target '%.64s'; use host, x86-64, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, or LLVM's name "
-                   "for a 64-bit x86 or Arm CPU",
+                   "for a 64-bit x86 or Arm CPU; or cuda, or one of cuda:sm_60 to cuda:sm_121",
                    name);
 }
 

@@ -4,7 +4,12 @@
 
 #include "kiln/base.h"
 
-enum architecture { ARCH_X86_64, ARCH_AARCH64 };
+enum architecture { ARCH_X86_64, ARCH_AARCH64, ARCH_CUDA };
+
+enum {
+  GPU_THREADS = 256,     // In each block of each kernel.
+  GPU_ACCESS_BYTES = 16, // The widest access, and so the alignment of every buffer.
+};
 
 struct target {
   const char *name; // As module files record it.
@@ -17,7 +22,10 @@ struct target {
 };
 
 // `name` is "host" (or NULL), a target's name, or an LLVM CPU name, which stands for the best level that it has.
+// "cuda" is "cuda:sm_75", whose PTX every later GPU runs too.
 kiln_status target_find(const char *name, const struct target **out, kiln_error *err);
+static inline bool target_is_gpu(const struct target *target) { return target->architecture == ARCH_CUDA; }
+// Whether this CPU runs its code.
 bool target_runs_here(const struct target *target);
 
 #endif

@@ -38,8 +38,3 @@ LLVMValueRef constant_bytes(const struct ir *ir, struct span bytes, unsigned ali
 void store_word(const struct ir *ir, LLVMValueRef words, size_t number, LLVMValueRef word) {
   LLVMBuildStore(ir->builder, word, element_at(ir, KILN_INT64, words, size_constant(ir, (int64_t)number)));
 }
-
-void end_if(const struct ir *ir, struct branch *branch) {
-  branch_else(ir, branch);
-  branch_close(ir, branch, NULL, NULL);
-}

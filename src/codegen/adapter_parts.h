@@ -53,6 +53,5 @@ LLVMValueRef call_pointer(const struct ir *ir, LLVMValueRef function, LLVMTypeRe
 LLVMValueRef c_function(const struct ir *ir, const char *name);
 LLVMValueRef constant_bytes(const struct ir *ir, struct span bytes, unsigned alignment);
 void store_word(const struct ir *ir, LLVMValueRef words, size_t number, LLVMValueRef word);
-void end_if(const struct ir *ir, struct branch *branch); // One with no other side.
 
 #endif

@@ -8,6 +8,7 @@
 
 #include "codegen/adapter.h"
 #include "codegen/emitter.h"
+#include "codegen/gpu/gpu.h"
 #include "codegen/launch.h"
 
 struct codegen {
@@ -43,6 +44,8 @@ static kiln_status prepare_machine(struct machine *machine, const struct job *jo
   if (machine->target == job->target) return KILN_OK;
   if (job->target->architecture == ARCH_X86_64) {
     INITIALIZE_BACK_END(X86);
+  } else if (target_is_gpu(job->target)) {
+    INITIALIZE_BACK_END(NVPTX);
   } else {
     INITIALIZE_BACK_END(AArch64);
   }
@@ -53,14 +56,17 @@ static kiln_status prepare_machine(struct machine *machine, const struct job *jo
   if (machine->llvm) LLVMDisposeTargetMachine(machine->llvm);
   // Only a kernel has hot loops, so for the rest the quickest instruction selection does.
   LLVMCodeGenOptLevel level = job->kind == JOB_KERNEL ? LLVMCodeGenLevelLess : LLVMCodeGenLevelNone;
+  const char *features = target_is_gpu(job->target) ? "+ptx63" : ""; // Or what the model needs, if that is later.
   machine->target = job->target;
-  machine->llvm = LLVMCreateTargetMachine(back_end, job->target->triple, job->target->llvm_cpu, "", level, LLVMRelocPIC,
-                                          LLVMCodeModelSmall);
+  machine->llvm = LLVMCreateTargetMachine(back_end, job->target->triple, job->target->llvm_cpu, features, level,
+                                          LLVMRelocPIC, LLVMCodeModelSmall);
   return KILN_OK;
 }
 
 static kiln_status build_module(struct ir *ir, struct job *job, struct span bytes, kiln_error *err) {
-  if (job->kind == JOB_LAUNCH_PLAN) {
+  if (target_is_gpu(job->target)) {
+    TRY(gpu_emit_job(ir, job, bytes, err));
+  } else if (job->kind == JOB_LAUNCH_PLAN) {
     TRY(emit_launch_plan(ir, &job->plan, err));
   } else if (job->kind == JOB_ADAPTER) {
     TRY(emit_adapter(ir, &job->adapter, &job->manifest, err));
@@ -128,8 +134,12 @@ static kiln_status compile(LLVMTargetMachineRef machine, struct job *job, struct
   LLVMSetTarget(ir.module, job->target->triple);
   kiln_status status = build_module(&ir, job, bytes, err);
   choose_passes(job);
+  if (status == KILN_OK && target_is_gpu(job->target)) {
+    status = gpu_tidy(&ir, machine, err);
+    if (output == JOB_TO_OBJECT) output = JOB_TO_ASSEMBLY; // The driver assembles it.
+  }
   if (status == KILN_OK) status = write_module(machine, ir.module, output, out, err);
-  *needs_libm = ir.needs_libm;
+  *needs_libm = ir.needs_libm && !target_is_gpu(job->target);
   LLVMDisposeBuilder(ir.builder);
   LLVMDisposeModule(ir.module);
   LLVMContextDispose(ir.context);
@@ -141,8 +151,12 @@ kiln_status codegen_compile(struct codegen *codegen, struct span job, enum job_o
   struct job read;
   kiln_status status = job_read(job, &read, err);
   struct machine *machine = &codegen->machines[read.kind];
-  if (status == KILN_OK) status = prepare_machine(machine, &read, err);
-  if (status == KILN_OK) status = compile(machine->llvm, &read, job, output, out, needs_libm, err);
+  if (status == KILN_OK && target_is_gpu(read.target) && read.kind == JOB_LAUNCH_PLAN) {
+    if (output == JOB_TO_OBJECT) status = gpu_write_plan(&read.plan, out, err);
+  } else if (status == KILN_OK) {
+    status = prepare_machine(machine, &read, err);
+    if (status == KILN_OK) status = compile(machine->llvm, &read, job, output, out, needs_libm, err);
+  }
   dim_pool_free(&read.dims);
   return status;
 }

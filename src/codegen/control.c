@@ -213,6 +213,11 @@ void branch_close(const struct ir *ir, const struct branch *branch, const vec *f
   branch_join(ir, branch, first, (struct carry){second, first != NULL});
 }
 
+void end_if(const struct ir *ir, struct branch *branch) {
+  branch_else(ir, branch);
+  branch_close(ir, branch, NULL, NULL);
+}
+
 struct exit exit_create(const struct ir *ir) {
   LLVMBasicBlockRef current = LLVMGetInsertBlock(ir->builder);
   struct exit exit = {.block = new_block(ir)};

@@ -63,7 +63,8 @@ struct branch branch_open(const struct ir *ir, LLVMValueRef condition);
 void branch_else(const struct ir *ir, struct branch *branch);
 // If `first` is not NULL, *second becomes the value from whichever side ran.
 void branch_close(const struct ir *ir, const struct branch *branch, const vec *first, vec *second);
-// The same for several values.
+void end_if(const struct ir *ir, struct branch *branch); // Closes one that has no other side.
+// branch_close(), for several values.
 void branch_join(const struct ir *ir, const struct branch *branch, const vec *first, struct carry second);
 
 // One way out of a function for all its failures, so that what it holds is released in one place.

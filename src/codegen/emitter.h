@@ -63,6 +63,9 @@ struct emitter {
   struct stash strip; // Lines on their way to being transposed, `strip_line` elements apart.
   LLVMValueRef strip_line;
 
+  // If not NULL, computes the instructions that depend on where lanes lie: loads, indices, checks and scans.
+  vec (*compute_on_device)(struct emitter *e, int instr);
+
   // By instruction:
   vec *values;  // With no parts while not known.
   vec *running; // The state of a reduction or a scan; with no parts outside its phase.
@@ -78,6 +81,8 @@ struct emitter {
 // ---- task.c: the function around the loops ----
 
 kiln_status emit_kernel(struct ir *ir, const struct kernel *kernel, const char *name, kiln_error *err);
+// Makes room for what is kept by buffer, argument and instruction. False when memory runs out.
+bool emitter_allocate(struct emitter *e, struct arena *arena);
 LLVMValueRef size_of(const struct emitter *e, dim d);
 LLVMValueRef range_length(const struct emitter *e, int axis);
 

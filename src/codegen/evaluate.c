@@ -52,6 +52,8 @@ static vec emit_map(struct emitter *e, const struct instr *in) {
 static vec compute(struct emitter *e, int instr) {
   const struct instr *in = &e->kernel->instrs[instr];
   int operand = in->operands[OPERAND_VALUE];
+  if (e->compute_on_device && (in->steps || in->kind == INSTR_CHECK || in->kind == INSTR_SCAN))
+    return e->compute_on_device(e, instr);
   switch (in->kind) {
     case INSTR_INDEX: return emit_index(e, in);
     case INSTR_LOAD: return emit_load(e, in);

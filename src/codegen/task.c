@@ -75,7 +75,7 @@ void units_open(struct emitter *e) {
   select_tile(e, kept, unit);
 }
 
-static bool allocate_state(struct emitter *e, struct arena *arena) {
+bool emitter_allocate(struct emitter *e, struct arena *arena) {
   size_t count = e->kernel->instr_count;
   e->buffers = ARENA_NEW(arena, LLVMValueRef, e->kernel->buffer_count);
   e->arguments = ARENA_NEW(arena, LLVMValueRef, e->kernel->dims->symbol_count);
@@ -120,7 +120,7 @@ kiln_status emit_kernel(struct ir *ir, const struct kernel *kernel, const char *
       [SCHEDULE_SWEEP] = emit_sweep, [SCHEDULE_ROWS] = emit_rows,       [SCHEDULE_COLUMNS] = emit_columns,
       [SCHEDULE_THIN] = emit_thin,   [SCHEDULE_PRODUCT] = emit_product, [SCHEDULE_SORT] = emit_sort};
   struct emitter e = {.ir = *ir, .kernel = kernel, .schedule = &kernel->schedule, .step = plain_step(NONE, 1, 1)};
-  if (!allocate_state(&e, &kernel->dims->arena)) return kiln_no_memory(err);
+  if (!emitter_allocate(&e, &kernel->dims->arena)) return kiln_no_memory(err);
   e.function = start_function(ir, name, task_type(ir));
   LLVMSetVisibility(e.function, LLVMHiddenVisibility);
   e.exit = exit_create(ir);

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <xxhash.h>
 
+#include "kernel/gpu/gpu.h"
+
 // One description of a kernel's bytes serves both directions: each field is written from its place or read into it.
 struct codec {
   struct writer *out; // Exactly one of these two is set.
@@ -93,6 +95,14 @@ static void code_schedule(struct codec *c, const struct kernel *k, struct schedu
   CODE(c, s->right_is_packed, 0, 1);
 }
 
+static void code_gpu_shape(struct codec *c, const struct kernel *k, struct gpu_shape *shape) {
+  CODE(c, shape->team, 1, GPU_THREADS);
+  CODE(c, shape->held_steps, 0, GPU_MAX_HELD_STEPS);
+  CODE(c, shape->row_axis, NONE, k->axis_count - 1);
+  CODE(c, shape->left_along_depth, 0, 1);
+  CODE(c, shape->right_along_depth, 0, 1);
+}
+
 static void code_kernel(struct codec *c, struct kernel *k) {
   CODE(c, k->axis_count, 0, KERNEL_MAX_AXES);
   for (int axis = 0; axis < k->axis_count; axis++) code_dim(c, &k->extents[axis]);
@@ -107,6 +117,7 @@ static void code_kernel(struct codec *c, struct kernel *k) {
   }
   for (int i = 0; i < k->instr_count; i++) code_instr(c, k, i, &k->instrs[i]);
   code_schedule(c, k, &k->schedule);
+  if (target_is_gpu(k->target)) code_gpu_shape(c, k, &k->schedule.gpu);
 }
 
 void job_write_kernel(struct writer *out, const struct kernel *kernel, struct arena *arena, argument_list *arguments) {
@@ -168,6 +179,7 @@ void job_write_adapter(struct writer *out, const struct adapter *adapter) {
   write_string(out, adapter->symbol);
   write_span(out, adapter->manifest);
   write_span(out, adapter->weights);
+  write_span(out, adapter->program);
 }
 
 static void read_kernel_launch(struct reader *in, struct dim_pool *dims, struct launch *launch) {
@@ -213,6 +225,7 @@ kiln_status job_read(struct span bytes, struct job *out, kiln_error *err) {
     out->adapter.symbol = read_string(&in);
     out->adapter.manifest = read_span(&in);
     out->adapter.weights = read_span(&in);
+    out->adapter.program = read_span(&in);
     TRY(manifest_read(out->adapter.manifest, &out->dims, &out->manifest, err));
   } else {
     out->plan = (struct launch_plan){.target = out->target, .dims = &out->dims};

@@ -64,6 +64,7 @@ struct adapter {
   enum adapter_abi abi;
   const char *symbol;
   struct span manifest, weights;
+  struct span program; // On a GPU nothing is linked, so it holds the jobs, as kernel/gpu/one_launch.h takes them.
 };
 
 void job_write_adapter(struct writer *out, const struct adapter *adapter);

@@ -43,6 +43,7 @@ enum route {
   ROUTE_DIRECT,
   ROUTE_FLAG_STEP,  // A load whose step along the vector axis each call sets to 0 or 1.
   ROUTE_TRANSPOSED, // Computed along the cross axis and transposed through scratch memory.
+  ROUTE_VECTOR,     // On a GPU: an access that moves all the lanes at once, aligned to their size.
   ROUTE_KEPT,       // Kept in scratch memory for later phases.
 };
 
@@ -76,8 +77,17 @@ enum schedule_kind {
 // How the left operand of a contraction reaches the register tile.
 enum left_access { LEFT_DIRECT, LEFT_PACKED_ALONG_DEPTH, LEFT_PACKED_ALONG_ROWS };
 
+// What only a GPU's schedule has. kernel/gpu/gpu.h says what the other fields mean there.
+struct gpu_shape {
+  int team;       // The threads that share a row.
+  int held_steps; // If not 0, a row takes this many steps, and stays in registers through its phases.
+  int row_axis;   // Of a product: the one that runs fastest.
+  bool left_along_depth, right_along_depth; // The way in which neighbouring threads fetch an operand.
+};
+
 struct schedule {
   enum schedule_kind kind;
+  struct gpu_shape gpu;
   // The box is cut into tiles, and threads share them out as units. Cutting a reduced axis blocks a product's sum; in
   // other schedules it makes each tile store a partial result, `partial_step` elements after the previous tile's.
   dim tiles[KERNEL_MAX_AXES];

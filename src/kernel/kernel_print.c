@@ -1,5 +1,5 @@
 // A scheduled kernel as text.
-#include "kernel/kernel.h"
+#include "kernel/gpu/gpu.h"
 
 static void print_place(struct writer *out, const struct kernel *k, const struct instr *in) {
   dim place = in->offset;
@@ -17,7 +17,8 @@ static void print_element(struct writer *out, const struct kernel *k, const stru
 }
 
 static void print_instr(struct writer *out, const struct kernel *k, int number, const char *const *names) {
-  static const char *const routes[] = {"", "", "  (transposed in blocks)", "  (kept for later phases)"};
+  static const char *const routes[] = {"", "", "  (transposed in blocks)", "  (as vectors)",
+                                       "  (kept for later phases)"};
   const struct instr *in = &k->instrs[number];
   const char *op = op_info(in->op)->name;
   int value = in->operands[OPERAND_VALUE];
@@ -51,6 +52,10 @@ static void print_instr(struct writer *out, const struct kernel *k, int number, 
 }
 
 void schedule_print(struct writer *out, const struct kernel *k) {
+  if (target_is_gpu(k->target)) {
+    gpu_print_schedule(out, k);
+    return;
+  }
   static const char *const kinds[] = {"one sweep", "row by row", "across rows", "thin tiles", "register-tiled product",
                                       "sort"};
   const struct schedule *s = &k->schedule;

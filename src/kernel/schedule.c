@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "kernel/gpu/gpu.h"
+
 enum {
   LAUNCH_CYCLES = 100,
   LARGE_BYTES = 2 << 20, // Less than this is in L2 or near.
@@ -160,6 +162,7 @@ static double schedule_quickest(struct kernel *k) {
 
 double schedule_kernel(struct kernel *k) {
   clear_schedule(k);
+  if (target_is_gpu(k->target)) return gpu_schedule(k);
   if (kernel_has(k, INSTR_SORT)) return schedule_sort(k);
   if (kernel_has(k, INSTR_SCAN) && kernel_has(k, INSTR_REDUCE)) return INFINITY;
   return schedule_quickest(k) + LAUNCH_CYCLES;

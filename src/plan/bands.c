@@ -247,7 +247,7 @@ static bool make_band(struct planner *p, const struct chain *c, int64_t block_le
 
 bool form_bands(struct planner *p) {
   struct dim_pool *pool = &p->graph->dims;
-  for (size_t s = 0; s < p->steps.count && !p->options->unfused;) {
+  for (size_t s = 0; s < p->steps.count && !p->options->unfused && !target_is_gpu(p->options->target);) {
     struct chain c;
     int64_t block = find_chain(p, s, &c) ? choose_block_rows(p, &c) : 0;
     double rows = block ? dim_estimate(pool, c.weights[1]) : 0;

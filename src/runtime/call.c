@@ -1,37 +1,8 @@
 // Calls a module. In the steady state this neither allocates from the heap nor enters the kernel.
 #include "base/clock.h"
-#include "runtime/binding.h"
+#include "runtime/cuda_module.h"
 #include "runtime/float_mode.h"
 #include "runtime/selected.h"
-#include "runtime/strided.h"
-
-// Where the module finds one port's data.
-enum place {
-  IN_PLACE,
-  STAGED, // In a dense copy of the caller's tensor.
-  POOLED, // In a new buffer that the caller is given.
-};
-
-struct argument {
-  const kiln_tensor *tensor;
-  size_t bytes;         // If it were dense.
-  struct extent extent; // Of what the module would use of the caller's memory. It may be empty.
-  enum place place;
-  bool written;
-};
-
-struct call {
-  struct binding binding;
-  size_t count;
-  struct argument *arguments, **by_address;
-  void **buffers;
-  bool writes_in_place, has_strides, has_copies;
-  void *spilled; // Holds the arrays above, if `room` cannot.
-  union {
-    char bytes[4096];
-    struct argument aligned;
-  } room;
-};
 
 static kiln_status begin_call(struct call *call, const kiln_module *module, const kiln_tensor *inputs,
                               size_t input_count, size_t output_count, kiln_error *err) {
@@ -44,6 +15,8 @@ static kiln_status begin_call(struct call *call, const kiln_module *module, cons
     return kiln_no_memory(err);
   }
   call->count = count;
+  call->on_device = NULL;
+  call->steps = NULL;
   call->arguments = call->spilled ? call->spilled : &call->room;
   call->by_address = (struct argument **)(call->arguments + count);
   call->buffers = (void **)(call->by_address + count);
@@ -82,7 +55,7 @@ static kiln_status inspect_strides(struct call *call, const struct port_facts *p
   if (argument->written && tensor_may_overlap_itself(tensor)) {
     return refuse(port, "it is written, but its strides make its elements overlap", err);
   }
-  if (port_takes_strides(port, tensor)) {
+  if (port_takes_strides(port, tensor) && (call->on_device || !call->binding.module->cuda)) {
     call->has_strides = true;
   } else {
     argument->place = STAGED;
@@ -108,6 +81,7 @@ static inline kiln_status inspect(struct call *call, size_t index, const kiln_te
   if (address & (port->element_size - 1)) return refuse(port, "its data is not aligned to the element size", err);
   argument->extent = (struct extent){address, address + argument->bytes};
   call->writes_in_place |= argument->written;
+  if (call->on_device && address % GPU_ACCESS_BYTES) argument->place = STAGED;
   return tensor->strides ? inspect_strides(call, port, argument, err) : KILN_OK;
 }
 
@@ -241,23 +215,45 @@ static kiln_status report_result(const struct manifest *manifest, int32_t result
   return kiln_fail(err, KILN_INTERNAL, "the module returned the unknown result %d", result);
 }
 
+static kiln_status run_entry(const struct call *call, const struct host *host, kiln_error *err) {
+  const kiln_module *module = call->binding.module;
+  float_mode callers_mode = float_mode_enter();
+  int32_t result = module->code.entry(call->buffers, call->binding.symbols, &host->table);
+  float_mode_leave(callers_mode);
+  return result == MODULE_OK ? KILN_OK : report_result(&module->manifest, result, err);
+}
+
 static kiln_status run(struct call *call, const struct host *host, kiln_tensor *outputs, kiln_error *err) {
   const kiln_module *module = call->binding.module;
-  if (!module->code.entry) {
+  if (!module->code.entry && !module->cuda) {
     return kiln_fail(err, KILN_FAILED_PRECONDITION, "the module is compiled for %s, which this CPU cannot run",
                      module->signature.target);
   }
   TRY(inspect_all(call, outputs, err));
+  if (call->on_device) return cuda_run_on_device(call, outputs, err);
   TRY(take_buffers(call, err));
-  float_mode callers_mode = float_mode_enter();
-  int32_t result = module->code.entry(call->buffers, call->binding.symbols, &host->table);
-  float_mode_leave(callers_mode);
-  if (result != MODULE_OK) {
+  kiln_status status = module->cuda ? cuda_run_on_copies(call, err) : run_entry(call, host, err);
+  if (status != KILN_OK) {
     release_buffers(call, call->count);
-    return report_result(&module->manifest, result, err);
+    return status;
   }
   deliver(call, outputs);
   return KILN_OK;
+}
+
+kiln_status kiln_cuda_call(const kiln_module *module, kiln_cuda_stream stream, const kiln_tensor *inputs,
+                           size_t input_count, kiln_tensor *outputs, size_t output_count, kiln_error *err) {
+  if (module->selector) {
+    return kiln_fail(err, KILN_UNIMPLEMENTED, "the module needs its tensors on the host: %s", module->selector->reason);
+  }
+  if (!module->cuda) {
+    return kiln_fail(err, KILN_INVALID_ARGUMENT, "the tensors are on a GPU, but the module is compiled for %s",
+                     module->signature.target);
+  }
+  struct call call;
+  TRY(begin_call(&call, module, inputs, input_count, output_count, err));
+  call.on_device = &stream;
+  return end_call(&call, run(&call, &module->runtime->host, outputs, err));
 }
 
 kiln_status module_call_on(const kiln_module *module, const struct host *host, const kiln_tensor *inputs,
@@ -301,6 +297,7 @@ kiln_status kiln_call_profiled(const kiln_module *module, const kiln_tensor *inp
   for (size_t i = 0; i < manifest->step_count; i++) steps[i] = (kiln_step_profile){.name = manifest->steps[i].name};
   struct profiling_host profile = {module->runtime->host, steps, (int64_t)manifest->step_count};
   profile.host.table.mark = mark_step;
+  call.steps = steps;
   kiln_status status = run(&call, &profile.host, outputs, err);
   for (size_t i = manifest->step_count; status == KILN_OK && i-- > 0;) {
     steps[i].start_seconds -= steps[0].start_seconds;

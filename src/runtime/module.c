@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "runtime/strided.h"
+#include "runtime/cuda_module.h"
 
 static const char *size_text(struct dim_pool *dims, dim size) {
   struct writer text = {0};
@@ -57,6 +57,7 @@ static kiln_status open_image(kiln_module *module, kiln_error *err) {
   TRY(module_image_unpack(module->image.bytes, &module->parts, err));
   TRY(manifest_read(module->parts.manifest, &module->dims, &module->manifest, err));
   TRY(describe_ports(module, err));
+  if (target_is_gpu(module->parts.target)) return cuda_module_open(module, &module->cuda, err);
   return target_runs_here(module->parts.target) ? code_load(module->parts.code, &module->code, err) : KILN_OK;
 }
 
@@ -107,6 +108,7 @@ void kiln_module_release(kiln_module *module) {
   if (!module || --module->references) return;
   if (module->selector) module->selector->destroy(module->selector);
   code_unload(&module->code);
+  cuda_module_release(module->cuda);
   dim_pool_free(&module->dims);
   file_release(&module->image);
   runtime_release(module->runtime);

@@ -31,6 +31,7 @@ struct selector {
 struct kiln_module {
   struct selector *selector; // If not NULL, only the signature and the references are set besides.
   struct code code;          // Not loaded if this CPU lacks the target.
+  struct cuda_module *cuda;  // In its place, if the target is a GPU.
   struct runtime *runtime;
   const struct port_facts *ports; // The inputs, then the outputs.
   kiln_signature signature;

@@ -97,7 +97,7 @@ static kiln_status start_for(struct linker *linker, struct reader *request, kiln
   const struct target *target, *host;
   TRY(target_find(read_string(request), &target, err));
   TRY(target_find("host", &host, err));
-  if (linker->pid && linker->target == target) return KILN_OK;
+  if (target_is_gpu(target) || (linker->pid && linker->target == target)) return KILN_OK;
   linker_stop(linker);
   linker->target = target;
   linker->is_native = target->architecture == host->architecture;
@@ -191,7 +191,15 @@ static kiln_status run_link(struct linker *linker, struct reader *in, struct wri
   return writer_status(out, err);
 }
 
+// A GPU's code is just the objects, in the form of base/gpu_code.h. None needs libm, so each ends in a zero byte.
 kiln_status linker_link(struct linker *linker, struct span request, struct writer *out, kiln_error *err) {
+  struct reader objects = {.rest = request};
+  const struct target *target;
+  TRY(target_find(read_string(&objects), &target, err));
+  if (target_is_gpu(target)) {
+    write_bytes(out, objects.rest.data, objects.rest.size);
+    return writer_status(out, err);
+  }
   kiln_status status = run_link(linker, &(struct reader){.rest = request}, out, err);
   linker_stop(linker);
   return status;

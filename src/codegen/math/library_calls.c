@@ -1,4 +1,5 @@
-// Calls into glibc: libmvec on x86-64, and libm one lane at a time where there is no vector function.
+// Calls into glibc: libmvec on x86-64, and libm one lane at a time where there is no vector function. On a GPU
+// they go to libdevice.
 #include <stdio.h>
 
 #include "codegen/math/lanes.h"
@@ -43,7 +44,8 @@ vec emit_library_call(struct ir *ir, kiln_op op, kiln_dtype dtype, const vec *op
     snprintf(function.name, sizeof function.name, "_ZGV%cN%d%s_%s%s", abi_letter(ir->target->vector_bytes), code.lanes,
              function.arity == 2 ? "vv" : "v", c_names[op], suffix);
   } else {
-    snprintf(function.name, sizeof function.name, "%s%s", c_names[op], suffix);
+    snprintf(function.name, sizeof function.name, "%s%s%s", target_is_gpu(ir->target) ? "__nv_" : "", c_names[op],
+             suffix);
   }
   ir->needs_libm = true;
   return emit_at_width(ir, &code, operands);
