@@ -48,6 +48,6 @@ def client_python(pytestconfig):
     return Path(given).absolute()
 
 
-@pytest.fixture(params=TARGET_FLAGS)
+@pytest.fixture(params=[*TARGET_FLAGS, "cuda"])
 def target(request):
     return request.param

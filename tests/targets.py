@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gpu_support import driver
 from kiln_ctypes import ROOT, Array, Context, Graph, Module
 
 # Each target, and the flags of /proc/cpuinfo that mark its level.
@@ -26,6 +27,8 @@ TESTED_TARGETS = ["x86-64", "x86-64-v3", "x86-64-v4"] if platform.machine() == "
 
 @functools.cache
 def runs_here(target: str | None) -> bool:
+    if target == "cuda":
+        return bool(driver())
     return target is None or TARGET_FLAGS[target] <= set(Path("/proc/cpuinfo").read_text().split())
 
 

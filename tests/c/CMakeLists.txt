@@ -27,3 +27,10 @@ target_link_libraries(run_module PRIVATE kiln_runtime)
 
 add_executable(net_service net_service.c)
 target_link_libraries(net_service PRIVATE kiln_cli)
+
+# A stand-in for NVIDIA's driver, which interprets PTX.
+file(GLOB mock_sources CONFIGURE_DEPENDS cuda/*.c)
+add_library(mock_cuda SHARED ${mock_sources})
+target_link_libraries(mock_cuda PRIVATE kiln_base Threads::Threads)
+target_compile_options(mock_cuda PRIVATE -frounding-math -ffp-contract=off -fno-math-errno)
+set_target_properties(mock_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock)
