@@ -182,12 +182,16 @@ static void *help(void *argument) {
 
 static void begin_round(struct thread_pool *pool, int member_count) {
   atomic_store_explicit(&pool->round.member_count, member_count, memory_order_relaxed);
-  atomic_store_explicit(&pool->round.caller_cpu, sched_getcpu(), memory_order_relaxed);
+  int cpu = sched_getcpu(), last_cpu = pool->round.caller_cpu;
+  atomic_store_explicit(&pool->round.caller_cpu, cpu, memory_order_relaxed);
   pool->round.number++;
   unsigned needed = pool->sleepers & (2 * sleep_bit(member_count - 1) - 1);
-  if (!needed) return;
-  pool->sleepers &= ~needed;
-  futex_wake(&pool->sleepers, needed);
+  if (needed) {
+    pool->sleepers &= ~needed;
+    futex_wake(&pool->sleepers, needed);
+  }
+  // A helper may be on this CPU, having kept off the last caller's, and must get to run before it can move.
+  if (cpu != last_cpu) sched_yield();
 }
 
 static void await_helpers(struct thread_pool *pool) {
