@@ -100,7 +100,7 @@ def prepare(target: Target, protocol: str, model: Path, inputs: Arrays) -> list[
         reply = connection.getresponse().read()
         outputs, arguments = support.http_outputs({}, reply), [target.http, "--http", "-Hcontent-type:application/json"]
     onnx_support.assert_same(list(outputs.values()), onnx_support.runtime_session(model).run(None, inputs), atol=1e-4)
-    stem = model.with_name(f"{target.grpc}{target.suffix}")
+    stem = model.with_name(f"{name}-{target.grpc}")
     Path(f"{stem}.request").write_bytes(request)
     Path(f"{stem}.reply").write_bytes(reply)
     return [*arguments, f"--call={path}={stem}.request", f"--expect={stem}.reply"]
@@ -134,11 +134,27 @@ def overheads(model: Path, inputs: Arrays, options: Any) -> None:
         print(f"| {len(os.sched_getaffinity(0))} | {cells} | {server.resident_bytes() / 1e6:.1f} |", flush=True)
 
 
+def short_behind_long(folder: Path, options: Any) -> None:
+    print(
+        "\n| Rows for the tiny model | Alone, µs | Behind 8 MiniLM clients, µs | 99th percentile there, µs |\n|--:|--:|--:|--:|"
+    )
+    with support.ModelServer(folder / "tiny.onnx", folder / "minilm.onnx") as server:
+        target = Target(server.grpc, server.http)
+        background = [*prepare(target, "gRPC", folder / "minilm.onnx", tokens(512)), "--connections=8", "--seconds=999"]
+        for rows in (1, 10_000):
+            short = [prepare(target, "gRPC", folder / "tiny.onnx", {"x": np.ones((rows, 16), np.float32)})]
+            times = medians(short, "median_seconds", options)
+            with running(BUILD / "kiln-load", *background):
+                times += medians(short, "median_seconds", options) + medians(short, "p99_seconds", options)
+            serve_support.wait_until(lambda: b"kiln_work_outstanding 0\n" in server.request("GET", "/metrics")[2])
+            print(f"| {rows:,} | " + " | ".join(f"{seconds * 1e6:,.0f}" for seconds in times) + " |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", help="a Python with scripts/requirements-kserve.txt")
     parser.add_argument("minilm", type=Path, help="minilm-published.onnx, from `make models`")
-    parser.add_argument("--parts", nargs="+", default=["overhead", "tiny", "minilm"])
+    parser.add_argument("--parts", nargs="+", default=["overhead", "tiny", "minilm", "mixed"])
     parser.add_argument("--seconds", type=float, default=0.8, help="for each turn")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
@@ -167,6 +183,8 @@ def main() -> None:
         print("|---|---|--:|--:|--:|--:|--:|")
         for model in filter(options.parts.__contains__, cases):
             compare(folder, model, cases[model], options)
+        if "mixed" in options.parts:
+            short_behind_long(folder, options)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 #include <ctype.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/file.h"
 #include "base/log.h"
@@ -36,6 +37,12 @@ static const char *address_or(const char *given, const char *usual) {
   return strcmp(given, "off") == 0 ? NULL : given;
 }
 
+// The usual soft limit is for the sake of select(), and would cap connections at a thousand.
+static void allow_more_connections(void) {
+  struct rlimit files;
+  if (getrlimit(RLIMIT_NOFILE, &files) == 0) setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+}
+
 static void announce(const struct net_server *server) {
   static const char *const names[] = {[NET_GRPC] = "gRPC", [NET_HTTP] = "HTTP"};
   for (enum net_door door = 0; door < NET_DOOR_COUNT; door++) {
@@ -66,6 +73,7 @@ static enum exit_status serve(const struct settings *settings) {
   if (status == KILN_OK) status = inference_add(server, &models, &repository, &err);
   if (status == KILN_OK) status = hetr_service_create(server, rank.ranks, &rank.hetr, &hetr, &err);
   if (status == KILN_OK) {
+    allow_more_connections();
     announce(server);
     status = net_run(server, &err);
     // Work that is still running uses all of this, and a model that is still loading is not worth waiting for.

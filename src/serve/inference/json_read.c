@@ -27,7 +27,8 @@ static bool spells(struct span word, const char *text) {
 
 static bool is_number(struct span word) {
   size_t size = 0;
-  while (size < word.size && memchr("0123456789+-.eE", ((const char *)word.data)[size], 15)) size++;
+  const char *text = word.data;
+  while (size < word.size && text[size] && strchr("0123456789+-.eE", text[size])) size++;
   return size == word.size || spells(word, "NaN") || spells(word, "Infinity") || spells(word, "-Infinity");
 }
 

@@ -74,7 +74,8 @@ static void write_server_metrics(struct writer *out, struct net_server *server) 
     size_t value;
   } gauges[] = {
       {"connections", "Open connections.", counters->connections},
-      {"work_outstanding", "Requests that are computing or waiting to.", work_outstanding(net_work(server))},
+      {"work_outstanding", "Requests that are computing or waiting to.",
+       work_outstanding(net_work(server)) - 1}, // Less this one.
       {"memory_used_bytes", "What requests, tensors and connections hold.", net_budget(server)->used},
       {"memory_limit_bytes", "What they may hold.", net_budget(server)->limit},
   };

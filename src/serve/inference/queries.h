@@ -33,7 +33,7 @@ struct query {
 typedef kiln_status query_reader(struct rpc *rpc, struct query *query, kiln_error *err);
 void query_start(struct rpc *rpc, struct block *request, query_reader *read);
 
-// Prometheus's text format.
+// Prometheus's text format. Runs as deferred work.
 kiln_status metrics_write(struct repository *repository, struct writer *out, kiln_error *err);
 
 #endif

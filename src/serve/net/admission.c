@@ -73,6 +73,9 @@ static void on_deadline(evutil_socket_t fd, short what, void *rpc) {
   rpc_abandon(rpc, &(kiln_error){KILN_DEADLINE_EXCEEDED, "the deadline has passed"});
 }
 
+// libevent's clock is coarse, and a call must not be cut short.
+static const double clock_tick_seconds = 0.01;
+
 static kiln_status set_deadline(struct rpc *rpc, kiln_error *err) {
   static const char units[] = "HMSmun";
   static const double unit_seconds[] = {3600, 60, 1, 1e-3, 1e-6, 1e-9};
@@ -83,7 +86,7 @@ static kiln_status set_deadline(struct rpc *rpc, kiln_error *err) {
   if (!digits || !unit) return kiln_fail(err, KILN_INTERNAL, "'%.64s' is not a grpc-timeout", text);
   double seconds = (double)strtoull(text, NULL, 10) * unit_seconds[unit - units];
   rpc->deadline = evtimer_new(rpc->server->events, on_deadline, rpc);
-  return rpc->deadline && timer_start(rpc->deadline, seconds) ? KILN_OK : kiln_no_memory(err);
+  return rpc->deadline && timer_start(rpc->deadline, seconds + clock_tick_seconds) ? KILN_OK : kiln_no_memory(err);
 }
 
 static kiln_status check_room(struct rpc *rpc, int *http_status, kiln_error *err) {

@@ -35,6 +35,8 @@ enum rpc_kind {
 struct rpc_method {
   const char *path;
   enum rpc_kind kind;
+  bool open;    // Needs no token: for health probes.
+  bool endless; // A stream that clients keep open. A server that is stopping cancels it as soon as it is idle.
   // A whole request, inflated. It is borrowed: block_retain() keeps it.
   void (*receive)(struct rpc *rpc, struct block *request);
   // A stream has no more requests, or was cancelled, and none of its deferred work is left. Comes once, unless the
@@ -44,8 +46,6 @@ struct rpc_method {
   void (*cancel)(struct rpc *rpc);
   // Frees what rpc_state() holds, if that is not NULL, after all else.
   void (*release)(void *state);
-  bool open;    // Needs no token: for health probes.
-  bool endless; // A stream that clients keep open. A server that is stopping cancels it as soon as it is idle.
 };
 
 struct net_server *rpc_server(const struct rpc *rpc);

@@ -187,6 +187,7 @@ kiln_status net_create(kiln_context *context, const struct net_options *options,
 
 void net_release(struct net_server *server) {
   if (!server) return;
+  server->stopping = true;
   while (!LIST_EMPTY(&server->connections)) connection_close(LIST_FIRST(&server->connections));
   work_release(server->work);
   for (int door = 0; door < NET_DOOR_COUNT; door++) {
