@@ -73,7 +73,7 @@ kiln_status held_model_detach(struct held_model *held, kiln_error *err) {
 }
 
 struct key held_model_key(const struct held_model *held, struct thread_pool *threads) {
-  struct key_maker maker = key_begin("files");
+  struct key_maker maker = key_begin(held->model.rewrite ? held->model.rewrite->name : "files");
   for (size_t i = 0; i < held->files.count; i++) key_add_contents(&maker, &held->files.items[i].contents, threads);
   return key_end(&maker, ENTRY_MODULE);
 }

@@ -11,6 +11,7 @@ static void write_ports(struct writer *out, const struct port *ports, size_t cou
     write_int(out, port->dtype);
     write_int(out, port->rank);
     write_int(out, STRIDED * !!port->strides | ASSIGNED * port->assigned | FAKE * port->fake | COMPLEX * port->complex);
+    if (port->assigned) write_int(out, (int64_t)port->written_after);
     for (int i = 0; i < port->rank; i++) dim_write(out, port->shape[i]);
     for (int i = 0; port->strides && i < port->rank; i++) dim_write(out, port->strides[i]);
   }
@@ -59,6 +60,7 @@ static const struct port *read_ports(struct reader *in, struct dim_pool *dims, s
     port->assigned = flags & ASSIGNED;
     port->fake = flags & FAKE;
     port->complex = flags & COMPLEX;
+    if (port->assigned) port->written_after = (size_t)read_int_in(in, 0, INT32_MAX);
     port->shape = read_dims(in, dims, port->rank);
     if (flags & STRIDED) port->strides = read_dims(in, dims, port->rank);
   }

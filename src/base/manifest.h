@@ -11,9 +11,10 @@ struct port {
   const dim *shape;
   // NULL for a dense port. Else, in elements: a symbol of its own for each outer axis, and 1 for the last.
   const dim *strides;
-  bool assigned; // An input that the module writes.
-  bool fake;     // An output that keeps its place but is never written.
-  bool complex;  // The last axis, of size 2, holds real and imaginary parts.
+  bool assigned;        // An input that the module writes.
+  bool fake;            // An output that keeps its place but is never written.
+  bool complex;         // The last axis, of size 2, holds real and imaginary parts.
+  size_t written_after; // For an assigned input: how many steps have run once it holds its new contents.
 };
 
 // A call is refused, with `message`, unless `margin` is at least 0.

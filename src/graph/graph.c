@@ -190,7 +190,7 @@ static void write_identity(struct writer *key, const node *n) {
   uint64_t fields[] = {n->kind, n->dtype, n->rank, n->operand_count, n->op,
                        n->axis, n->axes,  n->bits, n->port,          (uintptr_t)n->data};
   for (size_t i = 0; i < COUNT_OF(fields); i++) write_int(key, (int64_t)fields[i]);
-  if (n->kind == NODE_CHECK) write_bytes(key, &n->bound, sizeof n->bound);
+  if (n->kind == NODE_CHECK || n->kind == NODE_APPEND) write_bytes(key, &n->bound, sizeof n->bound);
   write_bytes(key, n->shape, n->rank * sizeof(dim));
   for (size_t i = 0; i < n->operand_count; i++) write_int(key, (int64_t)n->operands[i]->id);
   for (size_t i = 0; i < node_map_count(n); i++) {

@@ -29,6 +29,7 @@ enum node_kind {
   NODE_CONCAT,   // Along `axis`.
   NODE_GATHER,   // result[p] = operand0[operand1[p], p].
   NODE_SCATTER,  // Operand 0, with operand 2 combined in by `op` at operand 1's indices along `axis`.
+  NODE_APPEND,   // Operand 0, an input, once operand 1 is written into it from `bound` on along `axis`.
   NODE_REDUCE,   // `op` over `axes`, which the result lacks.
   NODE_SCAN,     // The running `op` along `axis`.
   NODE_SORT,     // Along `axis`, the indices of the elements of operand 0 that come first when ordered by `op`.
@@ -120,6 +121,9 @@ bool graph_axes(kiln_graph *g, const int *axes, int count, int rank, axis_set *o
 
 // A dense constant whose bytes are borrowed for as long as the graph and its program live. They need no alignment.
 node *graph_weight(kiln_graph *g, kiln_dtype dtype, int rank, const dim *shape, const void *data);
+// Writes `part` into the caller's buffer of the dense `input`, from `start` on along `axis`, and gives the input as it
+// is then. It must be the input's only use, and only views may read the result. A call that fails later has written.
+node *graph_append(kiln_graph *g, node *input, node *part, int axis, dim start);
 // Has `release` called on `state` when the graph ends, or at once if this fails.
 bool graph_own(kiln_graph *g, void (*release)(void *state), void *state);
 void graph_fake_output(kiln_graph *g, const char *name, kiln_dtype dtype, int rank, const dim *shape);

@@ -94,6 +94,21 @@ void kiln_assign(kiln_graph *graph, kiln_value *input, kiln_value *value) {
   }
 }
 
+node *graph_append(kiln_graph *g, node *input, node *part, int axis, dim start) {
+  if (!graph_accepts(g, part)) return NULL;
+  const node *place = kiln_slice(g, input, axis, start, kiln_value_dim(part, axis), 1);
+  if (!place) return NULL;
+  g->inputs.items[input->port].port.assigned = true;
+  return graph_add(g, (node){.kind = NODE_APPEND,
+                             .dtype = input->dtype,
+                             .rank = input->rank,
+                             .shape = input->shape,
+                             .axis = axis,
+                             .bound = start,
+                             .operands = (node *[]){input, graph_expect_shape(g, part, place->rank, place->shape)},
+                             .operand_count = 2});
+}
+
 node *graph_weight(kiln_graph *g, kiln_dtype dtype, int rank, const dim *shape, const void *data) {
   if (!graph_check_shape(g, dtype, rank, shape)) return NULL;
   if (!dim_is(dim_product(&g->dims, shape, rank), 1)) {

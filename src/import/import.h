@@ -20,10 +20,21 @@ struct external_file {
   struct span bytes;
 };
 
+struct declared_port;
+
+// Changes a model's signature while it is imported. Only ONNX models heed it.
+struct rewrite {
+  const char *name; // Stands for it in cache keys.
+  // Gives what the model sees as input `number` of `ports`, in place of a plain input.
+  node *(*make_input)(kiln_graph *g, const struct declared_port *ports, size_t count, size_t number);
+  void (*finish)(kiln_graph *g); // Once the graph has its outputs.
+};
+
 struct model {
   struct span bytes;
   struct external_file *files; // Those that import_external_files() lists, with their bytes.
   size_t file_count;
+  const struct rewrite *rewrite; // May be NULL.
 };
 
 // What must be known of one input before there can be a graph. A zeroed one is nothing.

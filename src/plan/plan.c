@@ -65,6 +65,9 @@ static bool launch_kernel(struct assembly *a, const struct step *step, struct la
   struct launch *variants = ARENA_NEW(&p->arena, struct launch, step->variants.count);
   if (!buffers || !variants) return false;
   for (int i = 0; i < k->buffer_count; i++) buffers[i] = p->buffers.items[step->buffers[i]].location;
+  for (const struct instr *in = k->instrs; in != k->instrs + k->instr_count; in++) {
+    if (in->in_place) p->ports[step->buffers[in->buffer]].written_after = a->summaries.count + 1;
+  }
   *out = (struct launch){.buffers = buffers, .buffer_count = k->buffer_count, .faults_before = (int)a->faults.count};
   for (size_t i = 0; i < step->variants.count; i++) {
     variants[i] = *out;

@@ -8,6 +8,7 @@ int add_buffer(struct planner *p, struct buffer buffer) {
 }
 
 int buffer_of(struct planner *p, node *n) {
+  if (n->kind == NODE_APPEND) n = n->operands[0];
   if (n->kind == NODE_INPUT) return (int)n->port;
   struct buffer fresh = {
       .kind = is_weight(p, n) ? BUFFER_WEIGHT : BUFFER_TEMPORARY, .dtype = n->dtype, .count = n->count};
@@ -39,15 +40,17 @@ static bool add_root(struct planner *p, struct root root) {
   return graph_ok(p->graph) && (LIST_PUSH(&p->arena, &p->roots, root) || graph_no_memory(p->graph));
 }
 
-static bool add_concat_roots(struct planner *p, const node *concat, int buffer) {
+// A concatenation's parts end where it does. What is appended starts at its bound.
+static bool add_part_roots(struct planner *p, const node *concat, int buffer) {
   struct dim_pool *pool = &p->graph->dims;
   dim *strides = ARENA_NEW(&p->arena, dim, concat->rank);
   if (!strides) return graph_no_memory(p->graph);
   layout_strides(p, concat, strides);
+  bool appends = concat->kind == NODE_APPEND;
   dim start = concat->shape[concat->axis];
-  for (size_t i = concat->operand_count; i-- > 0;) {
+  for (size_t i = concat->operand_count; i-- > appends;) {
     node *part = concat->operands[i];
-    start = dim_sub(pool, start, part->shape[concat->axis]);
+    start = appends ? concat->bound : dim_sub(pool, start, part->shape[concat->axis]);
     if (!add_root(p, (struct root){ROOT_COPY, part, buffer, dim_mul(pool, start, strides[concat->axis]), strides, 0}))
       return false;
   }
@@ -56,7 +59,7 @@ static bool add_concat_roots(struct planner *p, const node *concat, int buffer) 
 
 static bool add_node_roots(struct planner *p, node *n) {
   int buffer = buffer_of(p, n);
-  if (n->kind == NODE_CONCAT) return add_concat_roots(p, n, buffer);
+  if (n->kind == NODE_CONCAT || n->kind == NODE_APPEND) return add_part_roots(p, n, buffer);
   if (n->kind != NODE_SCATTER) return add_root(p, (struct root){.kind = ROOT_COMPUTE, .value = n, .buffer = buffer});
   return add_root(p, (struct root){.kind = ROOT_SCATTER, .value = n, .buffer = buffer}) &&
          add_root(p, (struct root){.kind = ROOT_COPY, .value = n->operands[0], .buffer = buffer});

@@ -57,6 +57,7 @@ static bool must_be_stored(const struct planner *p, const node *n) {
     case NODE_CONTRACT:
     case NODE_SCAN:
     case NODE_SORT:
+    case NODE_APPEND:
     case NODE_SCATTER: return true;
     case NODE_CAST: return n->dtype == n->operands[0]->dtype || (p->options->unfused && !moves_only(p, n));
     case NODE_CONCAT: return n->operand_count > MAX_INLINED_CONCAT || p->options->unfused;
@@ -108,6 +109,7 @@ static bool keeps_position(const node *n, size_t operand) {
   switch (n->kind) {
     case NODE_VIEW:
     case NODE_CONCAT:
+    case NODE_APPEND:
     case NODE_SCATTER: return false;
     case NODE_PAD:
     case NODE_GATHER: return operand == 1;
@@ -129,7 +131,7 @@ static bool is_cheaper_than_memory(const struct planner *p, const node *n, const
 
 // With channels in the lanes, the edges of a pooling window cost one test for many elements.
 static bool is_cheap_padding(const struct planner *p, const node *n, const struct facts *f) {
-  return n->kind == NODE_PAD && has_layout(p->nodes[n->id].layout) && !f->feeds_product && p->uses[n->id] == 1 ;
+  return n->kind == NODE_PAD && has_layout(p->nodes[n->id].layout) && !f->feeds_product && p->uses[n->id] == 1;
 }
 
 static void decide(struct planner *p, const node *n, struct facts *facts, int *paths) {

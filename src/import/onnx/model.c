@@ -6,7 +6,7 @@ static void build(struct onnx_reader *r) {
   struct onnx_scope scope = {0};
   if (!onnx_survey(r) || !onnx_declare_ports(r) || !onnx_add_inputs(r, &scope)) return;
   scope.opset = r->opset;
-  if (onnx_run_graph(r, &scope, r->model->graph)) onnx_add_outputs(r, &scope);
+  if (onnx_run_graph(r, &scope, r->model->graph) && onnx_add_outputs(r, &scope) && r->rewrite) r->rewrite->finish(r->g);
 }
 
 kiln_status onnx_decode(struct span bytes, struct arena *arena, const Onnx__Model **out, kiln_error *err) {
@@ -30,7 +30,7 @@ static kiln_status keep_signature_only(struct imported *out, const Onnx__Graph *
 
 kiln_status onnx_import(const struct model *model, const struct specialisation *fixed, struct imported *out,
                         kiln_error *err) {
-  struct onnx_reader r = {.g = out->graph, .fixed = fixed, .out = out};
+  struct onnx_reader r = {.g = out->graph, .rewrite = model->rewrite, .fixed = fixed, .out = out};
   kiln_status status = onnx_decode(model->bytes, &r.arena, &r.model, err);
   if (status == KILN_OK) {
     onnx_index_files(&r, model);

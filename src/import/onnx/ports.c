@@ -183,6 +183,10 @@ static node *fixed_values(kiln_graph *g, const char *name, const kiln_tensor *gi
 static bool add_input(const struct size_names *names, struct onnx_scope *scope, size_t input) {
   struct onnx_reader *r = names->reader;
   const struct declared_port *port = &r->out->inputs[input];
+  if (r->rewrite) {
+    node *made = r->rewrite->make_input(r->g, r->out->inputs, r->out->input_count, input);
+    return onnx_define(r, scope, port->name, made);
+  }
   int rank = port->rank >= 0 ? port->rank : r->fixed->inputs[input].rank;
   dim shape[KILN_MAX_RANK];
   for (int axis = 0; axis < rank; axis++) shape[axis] = input_size(names, input, axis);

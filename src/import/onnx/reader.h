@@ -32,6 +32,7 @@ struct onnx_reader {
   struct table files;               // Of struct external_file, by location.
   LIST(const struct known *) known; // By node id: its elements, or NULL.
 
+  const struct rewrite *rewrite;
   const struct specialisation *fixed;
   struct imported *out;
   bool needs_more; // The graph's error only stands for out->needs having grown.
