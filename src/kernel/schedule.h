@@ -88,5 +88,7 @@ bool share_reduction(struct kernel *k, double unit_points, double row_width);
 double schedule_thin(struct kernel *k);
 double schedule_product(struct kernel *k);
 bool register_tile_fits(const struct target *target, int parts, int rows);
+// The columns in each panel of a plain product's packed weight.
+int64_t product_panel_width(const struct target *target, kiln_dtype dtype, double rows, int64_t columns);
 
 #endif

@@ -68,14 +68,11 @@ bool register_tile_fits(const struct target *target, int parts, int rows) {
 static double computed_rows(double rows, double height) { return fmin(padded(rows, height), rows + 2); }
 
 // Picks the register tile that wastes least, and returns its cycles for one step of depth over all rows and columns.
-static double choose_register_tile(struct kernel *k) {
-  struct schedule *s = &k->schedule;
-  double rows = estimated_volume(k, s->row_axes), best = INFINITY;
-  double vectors = estimated_volume(k, without_axis(s->column_axes, s->vector_axis)) *
-                   ceil(estimated_volume(k, axis_bit(s->vector_axis)) / s->lanes);
+static double best_register_tile(const struct target *target, double rows, double vectors, struct schedule *s) {
+  double best = INFINITY;
   for (int parts = 4; parts > 0; parts--) {
     for (int height = KERNEL_MAX_TILE_ROWS; height > 0; height--) {
-      if (!register_tile_fits(k->target, parts, height)) continue;
+      if (!register_tile_fits(target, parts, height)) continue;
       // Two multiply-adds and two loads a cycle, and four cycles before a sum can be added to again. The right
       // operand comes from further away than the left.
       double step = fmax(fmax(parts * height, parts + height) / 2, 4) + 0.05 * height + 0.25 * (parts + 1);
@@ -87,6 +84,19 @@ static double choose_register_tile(struct kernel *k) {
     }
   }
   return best;
+}
+
+static double choose_register_tile(struct kernel *k) {
+  struct schedule *s = &k->schedule;
+  double vectors = estimated_volume(k, without_axis(s->column_axes, s->vector_axis)) *
+                   ceil(estimated_volume(k, axis_bit(s->vector_axis)) / s->lanes);
+  return best_register_tile(k->target, estimated_volume(k, s->row_axes), vectors, s);
+}
+
+int64_t product_panel_width(const struct target *target, kiln_dtype dtype, double rows, int64_t columns) {
+  struct schedule s = {.lanes = target->vector_bytes / (int)kiln_dtype_size(dtype)};
+  best_register_tile(target, rows, ceil((double)columns / s.lanes), &s);
+  return (int64_t)s.parts * s.lanes;
 }
 
 static bool can_be_packed_beforehand(const struct kernel *k) {

@@ -147,6 +147,11 @@ node *narrow_weight(const struct planner *p, node *n);
 // Whether it is a cast that kernels should do for themselves, though it could be folded.
 bool is_widened_weight(const struct planner *p, const node *n);
 
+// ---- tied.c ----
+
+// A node with the value of `fresh`, which is what `n` has been rebuilt as. NULL in gives NULL out.
+node *share_tied_table(struct planner *p, const node *n, node *fresh);
+
 // ---- regroup.c ----
 
 // A node with n's value, which is n unless it reduces or contracts. NULL in gives NULL out.
@@ -159,6 +164,8 @@ node *stored_copy(kiln_graph *g, node *x);
 // The axes of a view that move along these axes of its operand.
 axis_set viewing_axes(const node *view, axis_set operand_axes);
 void layout_strides(const struct planner *p, const node *n, dim *strides);
+// [batch][panel][depth][width], of a matrix with `batch_rank` batch axes, then those of its depth, then its columns.
+node *cut_into_panels(kiln_graph *g, node *matrix, int batch_rank, int64_t width);
 // Makes a product that is scheduled for a packed right operand read one.
 bool pack_weight(struct planner *p, struct kernel *k);
 dim aligned_bytes(struct dim_pool *pool, const struct buffer *buffer);

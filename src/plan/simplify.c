@@ -43,7 +43,7 @@ bool simplify(struct planner *p) {
   for (size_t i = 0; i < p->live.count; i++) {
     node *n = p->live.items[i];
     g->label = n->label;
-    node *fresh = narrow_weight(p, replace_division(g, rebuild(p, n, rebuilt)));
+    node *fresh = narrow_weight(p, replace_division(g, share_tied_table(p, n, rebuild(p, n, rebuilt))));
     rebuilt[n->id] = regroup_reduction(g, p->options->target, fresh);
     if (!rebuilt[n->id]) return false;
   }
