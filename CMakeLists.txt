@@ -43,6 +43,7 @@ kiln_layer(kernel kiln_graph)
 kiln_layer(plan kiln_kernel)
 kiln_layer(build kiln_plan kiln_runtime)
 kiln_layer(api kiln_import kiln_build)
+kiln_layer(generate kiln_api PkgConfig::JANSSON)
 kiln_layer(serve/mindspore kiln_api)
 kiln_layer(codegen kiln_kernel LLVM)
 kiln_layer(worker kiln_codegen kiln_build)
@@ -64,12 +65,12 @@ target_link_libraries(kiln-worker PRIVATE kiln_worker)
 
 # The library, for programs in this project.
 add_library(kiln_static INTERFACE)
-target_link_libraries(kiln_static INTERFACE kiln_mindspore)
+target_link_libraries(kiln_static INTERFACE kiln_mindspore kiln_generate)
 add_dependencies(kiln_static kiln-worker)
 
 # libkiln.so exports what is marked KILN_API. It stays loaded, since its threads and buffers may outlive dlclose().
 add_library(kiln_shared SHARED $<TARGET_OBJECTS:kiln_base> $<TARGET_OBJECTS:kiln_runtime> $<TARGET_OBJECTS:kiln_graph>
-                               $<TARGET_OBJECTS:kiln_api> $<TARGET_OBJECTS:kiln_mindspore>)
+                               $<TARGET_OBJECTS:kiln_api> $<TARGET_OBJECTS:kiln_mindspore> $<TARGET_OBJECTS:kiln_generate>)
 target_link_libraries(kiln_shared PRIVATE kiln_static)
 target_link_options(kiln_shared PRIVATE LINKER:-z,defs,-z,nodelete,-Bsymbolic-functions)
 set_target_properties(kiln_shared PROPERTIES OUTPUT_NAME kiln)
@@ -104,6 +105,9 @@ add_executable(kiln-load bench/net/load.c bench/net/load_grpc.c bench/net/load_h
 add_executable(kiln-echo bench/net/echo.c)
 target_link_libraries(kiln-load PRIVATE kiln_base PkgConfig::NETWORK ${HTTP_PARSER})
 target_link_libraries(kiln-echo PRIVATE kiln_base PkgConfig::NETWORK)
+
+add_executable(kiln-queue-bench bench/queue.c)
+target_link_libraries(kiln-queue-bench PRIVATE kiln_shared)
 
 include(CTest)
 if(BUILD_TESTING)

@@ -15,6 +15,7 @@ export KILN_BUILD_DIR := $(abspath $(BUILD))
 export KILN_MODELS_DIR KILN_BENCH_PYTHON
 
 .PHONY: all demo mpi python test test-corpus test-models test-clients bench-mindspore bench-serve soak lint format sanitize bench sweep peers models clean
+.PHONY: decoders bench-generate
 .NOTPARALLEL: # Ninja uses every core, and apt allows one caller.
 
 all: $(BUILD)/build.ninja | packages-build
@@ -36,11 +37,11 @@ test: packages-test $(BUILD)/mpi.configured python $(BUILD)/clients/futhark-serv
 test-corpus: packages-test all $(VENV)/test.installed
 	$(BIN)/pytest -n 2 tests/test_corpus.py --whole-corpus
 
-test-models: all $(VENV)/test.installed models
-	$(BIN)/pytest tests/test_onnx_real_models.py --models $(KILN_MODELS_DIR)
+test-models: python models decoders
+	$(BIN)/pytest tests/test_onnx_real_models.py tests/test_generate_real_models.py --models $(KILN_MODELS_DIR)
 
 # Each heavy client has a target, and an environment of its own from scripts/requirements-<client>.txt.
-CLIENTS := mindspore triton
+CLIENTS := mindspore triton tokenizers
 .PHONY: $(CLIENTS:%=test-%)
 
 test-clients: $(CLIENTS:%=test-%)
@@ -84,11 +85,19 @@ bench-serve: python $(VENV)/kserve/installed models
 soak: python
 	$(BIN)/python bench/serve_soak.py
 
+bench-generate: python decoders
+	$(BIN)/python bench/generate.py $(KILN_MODELS_DIR)/*-optimum
+	$(BUILD)/kiln-queue-bench
+
 # Installs nothing if KILN_BENCH_PYTHON names another interpreter.
 peers: $(if $(filter $(VENV)/peers/%,$(KILN_BENCH_PYTHON)),$(VENV)/peers/installed)
 
 models: peers
 	$(KILN_BENCH_PYTHON) scripts/fetch_models.py $(KILN_MODELS_DIR)
+
+# Optimum needs an older Transformers than the peers have.
+decoders: $(VENV)/optimum/installed
+	$(VENV)/optimum/bin/python scripts/export_decoders.py $(KILN_MODELS_DIR)
 
 clean:
 	rm -rf $(BUILD) $(BUILD)-sanitize

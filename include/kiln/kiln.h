@@ -6,9 +6,11 @@
 
 #include "kiln/base.h"
 #include "kiln/cuda.h"
+#include "kiln/generate.h"
 #include "kiln/graph.h"
 #include "kiln/mindspore.h"
 #include "kiln/module.h"
 #include "kiln/numpy.h"
+#include "kiln/queue.h"
 
 #endif

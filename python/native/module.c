@@ -1,11 +1,6 @@
 // Contexts, and the modules that they compile or load.
 #include "native.h"
 
-typedef struct {
-  PyObject ob_base;
-  kiln_context *context;
-} context_object;
-
 // What to compile, and how.
 struct request {
   kiln_context *context;

@@ -90,7 +90,9 @@ PyMODINIT_FUNC PyInit__native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "kiln._native", .m_size = -1, .m_methods = functions};
   if (PyArray_ImportNumPyAPI() < 0 || !find_errors() || PyType_Ready(&buffer_type) < 0) return NULL;
   PyObject *module = PyModule_Create(&definition);
-  bool sound = module && PyModule_AddStringConstant(module, "VERSION", KILN_VERSION) == 0;
+  bool sound = module && PyModule_AddStringConstant(module, "VERSION", KILN_VERSION) == 0 &&
+               PyModule_AddFunctions(module, queue_functions) == 0 &&
+               PyModule_AddFunctions(module, generate_functions) == 0;
   PyTypeObject *types[] = {&context_type, &module_type,  &graph_type,      &value_type,
                            &dim_type,     &variant_type, &dispatcher_type, NULL};
   for (PyTypeObject **type = types; sound && *type; type++) sound = PyModule_AddType(module, *type) == 0;

@@ -73,6 +73,11 @@ PyObject *array_of_tensor(const struct port_view *view, const kiln_tensor *tenso
 
 // ---- module.c ----
 
+typedef struct {
+  PyObject ob_base;
+  kiln_context *context;
+} context_object;
+
 enum { QUICK_SHAPE_BITS = 5 };
 
 typedef struct {
@@ -101,6 +106,21 @@ void progress_end(const struct progress *progress);
 // ---- batch.c ----
 
 PyObject *compile_batch(PyObject *module, PyObject *args);
+
+// ---- queue.c, generate.c ----
+
+extern PyMethodDef queue_functions[], generate_functions[];
+
+// Raises kiln.Error for a failure, unless a callback has raised something already.
+bool succeeded(kiln_status status, const kiln_error *err);
+// "O&" converters, which borrow: to a kiln_queue, and from an array of int64. For None they do nothing.
+struct token_ids {
+  const int64_t *items;
+  size_t count;
+};
+int convert_queue(PyObject *object, void *out);
+int convert_token_ids(PyObject *object, void *out);
+PyObject *list_of_integers(const int64_t *items, size_t count);
 
 // ---- call.c ----
 

@@ -18,6 +18,7 @@ struct named_size {
 typedef LIST(const char *) string_list;
 typedef LIST(int64_t) number_list;
 typedef LIST(struct named_size) size_list;
+typedef LIST(number_list) prompt_list;
 
 // The command line, parsed. Zero is the default of each option.
 struct settings {
@@ -36,6 +37,13 @@ struct settings {
   const char *port_file;
   number_list ports, seeds; // One for each rank.
   double session_seconds;
+  prompt_list prompts;
+  number_list stop_tokens;
+  kiln_request request;
+  bool has_temperature;
+  kiln_queue_options queue;
+  int64_t slots, prefill_chunk;
+  bool kv_signals, follow, ignore_stop;
   int64_t seed;
   double seconds;
   bool help, random, json, compile_only, dot, llvm, assembly;
@@ -80,6 +88,26 @@ enum option_id {
   OPTION_TLS_CERT,
   OPTION_TLS_KEY,
   OPTION_TOKEN_FILE,
+  // Those of generation and its queues.
+  OPTION_ANY_OWNER,
+  OPTION_EACH_RANK,
+  OPTION_FOLLOW,
+  OPTION_IGNORE_STOP,
+  OPTION_KEY,
+  OPTION_KEY_PATH,
+  OPTION_KV_SIGNALS,
+  OPTION_MAX_TOKENS,
+  OPTION_PREFILL_CHUNK,
+  OPTION_PROMPT_IDS,
+  OPTION_QUEUE,
+  OPTION_QUEUE_MODE,
+  OPTION_QUEUE_TIMEOUT,
+  OPTION_RANK,
+  OPTION_SLOTS,
+  OPTION_STOP_IDS,
+  OPTION_TEMPERATURE,
+  OPTION_TOP_K,
+  OPTION_TOP_P,
   // Those of a Futhark server executable.
   OPTION_CACHE_FILE,
   OPTION_DEBUGGING,
@@ -110,10 +138,12 @@ struct command {
 };
 
 extern const struct command run_command, bench_command, explain_command, build_command, build_server_command,
-    cache_command, futhark_server_command, serve_command;
+    cache_command, futhark_server_command, generate_command, queue_command, serve_command;
 
 // argv[0] is the command's name.
 enum exit_status options_parse(const struct command *command, int argc, char **argv, struct settings *out);
+// Reads a queue's id into a kiln_queue_options.
+kiln_status parse_queue_id(const char *text, void *field, kiln_error *err);
 void options_print_help(const struct command *command);
 // Says what is wrong and how the command is used. Returns EXIT_USAGE.
 enum exit_status usage_error(const struct command *command, const char *format, ...) PRINTF_LIKE(2, 3);

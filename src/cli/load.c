@@ -12,12 +12,18 @@ static void show_compilation(void *start, size_t done, size_t total) {
     progress_show("compiling", done, total);
 }
 
-kiln_status load_with_progress(kiln_context *context, const char *path, const kiln_compile_options *options,
-                               kiln_module **out, kiln_error *err) {
-  double start = clock_seconds();
+kiln_compile_options with_progress(const kiln_compile_options *options, double *start) {
   kiln_compile_options reporting = *options;
   reporting.progress = show_compilation;
-  reporting.progress_state = &start;
+  reporting.progress_state = start;
+  *start = clock_seconds();
+  return reporting;
+}
+
+kiln_status load_with_progress(kiln_context *context, const char *path, const kiln_compile_options *options,
+                               kiln_module **out, kiln_error *err) {
+  double start;
+  kiln_compile_options reporting = with_progress(options, &start);
   kiln_status status = kiln_load(context, path, &reporting, out, err);
   progress_clear();
   return status;

@@ -6,5 +6,7 @@
 // kiln_load(), behind a progress bar if it takes a long compilation.
 kiln_status load_with_progress(kiln_context *context, const char *path, const kiln_compile_options *options,
                                kiln_module **out, kiln_error *err);
+// Options that draw that bar, for as long as *start lives. Call progress_clear() after using them.
+kiln_compile_options with_progress(const kiln_compile_options *options, double *start);
 
 #endif

@@ -6,9 +6,9 @@
 #include "cli/cli.h"
 #include "cli/terminal.h"
 
-static const struct command *const commands[] = {&run_command,   &bench_command,        &explain_command,
-                                                 &build_command, &build_server_command, &futhark_server_command,
-                                                 &serve_command, &cache_command};
+static const struct command *const commands[] = {
+    &run_command,   &bench_command,    &explain_command, &build_command, &build_server_command, &futhark_server_command,
+    &serve_command, &generate_command, &queue_command,   &cache_command};
 
 static void print_overview(FILE *stream) {
   fputs("Kiln compiles graphs of tensor operations to fused native code.\n\nUsage: kiln COMMAND [ARGUMENT...]\n\n",

@@ -95,6 +95,84 @@ static kiln_status parse_target(const char *text, void *field, kiln_error *err) 
   return target_find(text, &target, err);
 }
 
+static kiln_status parse_positive(const char *text, void *field, kiln_error *err) {
+  bool sound = parse_natural(text, field, err) == KILN_OK && *(int64_t *)field > 0;
+  return sound ? KILN_OK : expected("a positive whole number", text, err);
+}
+
+static kiln_status parse_real(const char *text, void *field, kiln_error *err) {
+  char *end;
+  double number = *(double *)field = strtod(text, &end);
+  return end != text && !*end && isfinite(number) && number >= 0 ? KILN_OK : expected("a number, 0 or more", text, err);
+}
+
+static kiln_status parse_temperature(const char *text, void *field, kiln_error *err) {
+  struct settings *settings = field;
+  settings->has_temperature = true;
+  return parse_real(text, &settings->request.temperature, err);
+}
+
+static kiln_status parse_share(const char *text, void *field, kiln_error *err) {
+  bool sound = parse_real(text, field, err) == KILN_OK && *(double *)field > 0 && *(double *)field <= 1;
+  return sound ? KILN_OK : expected("a number above 0, and at most 1", text, err);
+}
+
+// Also as JSON has them, so that one command's output can be another's prompt.
+static kiln_status parse_tokens(const char *text, void *field, kiln_error *err) {
+  static const char spaces[] = " \t\r\n";
+  const char *at = text + strspn(text, spaces);
+  bool bracketed = *at == '[';
+  for (at += bracketed;; at++) {
+    at += strspn(at, spaces);
+    char *end;
+    errno = 0;
+    int64_t token = strtoll(at, &end, 10);
+    if (!isdigit((unsigned char)*at) || errno) return expected("token ids, such as 1,2,3", text, err);
+    if (!LIST_PUSH(&cli_arena, (number_list *)field, token)) return kiln_no_memory(err);
+    at = end + strspn(end, spaces);
+    if (*at != ',') break;
+  }
+  bool ends = bracketed ? *at == ']' && !at[1 + strspn(at + 1, spaces)] : !*at;
+  return ends ? KILN_OK : expected("token ids, such as 1,2,3", text, err);
+}
+
+static kiln_status parse_prompt(const char *text, void *field, kiln_error *err) {
+  number_list prompt = {0};
+  TRY(parse_tokens(text, &prompt, err));
+  return LIST_PUSH(&cli_arena, (prompt_list *)field, prompt) ? KILN_OK : kiln_no_memory(err);
+}
+
+static bool read_in_base(const char *text, int base, uint32_t most, void *out) {
+  char *end;
+  unsigned long long number = strtoull(text, &end, base);
+  *(uint32_t *)out = (uint32_t)number;
+  return isdigit((unsigned char)*text) && !*end && number <= most;
+}
+
+static kiln_status parse_word(const char *text, void *field, kiln_error *err) {
+  return read_in_base(text, 10, INT32_MAX, field) ? KILN_OK : expected("a whole number below 2^31", text, err);
+}
+
+kiln_status parse_queue_id(const char *text, void *field, kiln_error *err) {
+  kiln_queue_options *queue = field;
+  queue->has_id = true;
+  return parse_word(text, &queue->id, err);
+}
+
+static kiln_status parse_key(const char *text, void *field, kiln_error *err) {
+  kiln_queue_options *queue = field;
+  queue->keying = strcmp(text, "ftok") == 0   ? KILN_KEY_FTOK
+                  : strcmp(text, "wide") == 0 ? KILN_KEY_WIDE
+                                              : KILN_KEY_GIVEN;
+  if (queue->keying != KILN_KEY_GIVEN || read_in_base(text, 0, UINT32_MAX, &queue->key)) return KILN_OK;
+  return expected("'ftok', 'wide' or a number of 32 bits", text, err);
+}
+
+static kiln_status parse_mode(const char *text, void *field, kiln_error *err) {
+  bool sound = read_in_base(text, 8, 0777, field) && *(unsigned *)field;
+  return sound ? KILN_OK : expected("an octal mode, such as 660", text, err);
+}
+
 #define FIELD(name) offsetof(struct settings, name)
 // Accepted for the sake of other programs' clients, and left out of the help.
 #define IGNORED(name, letter) {name, letter, "VALUE", parse_text, FIELD(ignored), NULL}
@@ -123,7 +201,7 @@ static const struct option_row {
     [OPTION_OUTPUT] = {"output", 'o', "DIR", parse_path, FIELD(output_dir), "Write into DIR, which is created"},
     [OPTION_RANDOM] = {"random", 0, NULL, NULL, FIELD(random), "Make up the inputs that are not given"},
     [OPTION_SECONDS] = {"seconds", 0, "S", parse_seconds, FIELD(seconds), "Run each model this long (default: 0.5)"},
-    [OPTION_SEED] = {"seed", 0, "N", parse_natural, FIELD(seed), "Seed the random inputs (default: 0)"},
+    [OPTION_SEED] = {"seed", 0, "N", parse_natural, FIELD(seed), "Seed the random numbers (default: 0)"},
     [OPTION_SIZE] = {"size", 0, "NAME=N", parse_size, FIELD(sizes), "Set a symbolic size of random inputs; may repeat"},
     [OPTION_SPLIT] = {"split", 0, "INPUT", parse_paths, FIELD(split), "Split INPUT on its first axis; may repeat"},
     [OPTION_TARGET] = {"target", 0, "T", parse_target, FIELD(compile.target),
@@ -161,6 +239,33 @@ static const struct option_row {
     [OPTION_TLS_KEY] = {"tls-key", 0, "FILE", parse_path, FIELD(net.key_path), "Its key, if that is in another file"},
     [OPTION_TOKEN_FILE] = {"token-file", 0, "FILE", parse_path, FIELD(token_path),
                            "Require the bearer token that FILE holds"},
+    [OPTION_ANY_OWNER] = {"any-owner", 0, NULL, NULL, FIELD(queue.any_owner), "Accept another user's queue"},
+    [OPTION_EACH_RANK] = {"each-rank", 0, NULL, NULL, FIELD(queue.each_rank), "Carry tokens at ranks above 0 too"},
+    [OPTION_FOLLOW] = {"follow", 'f', NULL, NULL, FIELD(follow), "Keep waiting, until the queue is removed"},
+    [OPTION_IGNORE_STOP] = {"ignore-stop", 0, NULL, NULL, FIELD(ignore_stop), "Go on past the model's stop tokens"},
+    [OPTION_KEY] = {"key", 0, "KEY", parse_key, FIELD(queue), "'ftok' (the default), 'wide', or the key itself"},
+    [OPTION_KEY_PATH] = {"key-path", 0, "PATH", parse_path, FIELD(queue.path),
+                         "Make keys from PATH, not /dev/shm and /opt/"},
+    [OPTION_KV_SIGNALS] = {"kv-signals", 0, NULL, NULL, FIELD(kv_signals), "Use the queue of KV signals"},
+    [OPTION_MAX_TOKENS] = {"max-tokens", 'n', "N", parse_positive, FIELD(request.max_tokens),
+                           "At most N new tokens for each prompt (default: 128)"},
+    [OPTION_PREFILL_CHUNK] = {"prefill-chunk", 0, "N", parse_positive, FIELD(prefill_chunk),
+                              "Read prompts N tokens at a time (default: 512)"},
+    [OPTION_PROMPT_IDS] = {"prompt-ids", 'p', "IDS", parse_prompt, FIELD(prompts),
+                           "A prompt, such as 1,2,3; may repeat"},
+    [OPTION_QUEUE] = {"queue", 0, "ID", parse_queue_id, FIELD(queue), "Send each step's tokens to this queue"},
+    [OPTION_QUEUE_MODE] = {"queue-mode", 0, "MODE", parse_mode, FIELD(queue.mode),
+                           "The queue's permissions (default: 600)"},
+    [OPTION_QUEUE_TIMEOUT] = {"queue-timeout", 0, "S", parse_seconds, FIELD(queue.send_seconds),
+                              "Fail if a queue stays full for S seconds (default: 30)"},
+    [OPTION_RANK] = {"rank", 0, "N", parse_word, FIELD(queue.rank), "This worker's rank (default: 0)"},
+    [OPTION_SLOTS] = {"slots", 0, "N", parse_positive, FIELD(slots), "Run at most N prompts at once (default: all)"},
+    [OPTION_STOP_IDS] = {"stop-ids", 0, "IDS", parse_tokens, FIELD(stop_tokens),
+                         "Stop at these, not at the model's stop tokens"},
+    [OPTION_TEMPERATURE] = {"temperature", 0, "T", parse_temperature, 0, "Sample; 0 takes the likeliest token"},
+    [OPTION_TOP_K] = {"top-k", 0, "K", parse_natural, FIELD(request.top_k), "Sample from the K likeliest tokens"},
+    [OPTION_TOP_P] = {"top-p", 0, "P", parse_share, FIELD(request.top_p),
+                      "Sample from the fewest that hold this share"},
     [OPTION_DEBUGGING] = {"debugging", 'D', NULL, NULL, FIELD(log), "The same as --log"},
     [OPTION_LOG] = {"log", 'L', NULL, NULL, FIELD(log), "Log each command on stderr"},
     [OPTION_NUM_THREADS] = {"num-threads", 0, "N", parse_threads_or_zero, FIELD(context.threads),
