@@ -99,9 +99,8 @@ def report(folder: Path, arguments: argparse.Namespace) -> None:
     seconds_per_byte = seconds_to_read(decoder.weight_bytes) / decoder.weight_bytes
     megabytes, speed = decoder.weight_bytes / 1e6, 1e-9 / seconds_per_byte
     print(f"\n{folder.name}: {megabytes:.0f} MB of weights, and a plain sum reads {speed:.1f} GB/s\n")
-    print(
-        "| Slots | Prompt | Phase | Kiln | ONNX Runtime | Ratio | llama.cpp | Limit |\n|--:|--:|---|--:|--:|--:|--:|--:|"
-    )
+    print("| Slots | Prompt | Phase | Kiln | ONNX Runtime | Ratio | llama.cpp | Limit |")
+    print("|--:|--:|---|--:|--:|--:|--:|--:|")
     for case in arguments.cases.split(","):
         slots, length = map(int, case.split("x"))
         prompts = np.random.default_rng(0).integers(0, decoder.vocabulary, (slots, length))

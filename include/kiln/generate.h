@@ -34,6 +34,8 @@ KILN_API const kiln_decoder_info *kiln_decoder_describe(const kiln_decoder *deco
 
 // ---- Requests ----
 
+enum { KILN_USUAL_MAX_TOKENS = 128 }; // What the command line and the server ask for, unless they are told.
+
 // Zero means the default in every field after the prompt.
 typedef struct kiln_request {
   const int64_t *prompt;

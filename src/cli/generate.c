@@ -6,8 +6,6 @@
 #include "cli/terminal.h"
 #include "cli/text.h"
 
-enum { DEFAULT_MAX_TOKENS = 128 };
-
 static volatile sig_atomic_t stopping_signal;
 
 static void note_signal(int number) { stopping_signal = number; }
@@ -39,7 +37,7 @@ static kiln_status take_token(void *state, size_t request, int64_t token, kiln_f
 
 static kiln_request *make_requests(const struct settings *settings) {
   kiln_request common = settings->request, *requests = CLI_NEW(kiln_request, settings->prompts.count);
-  if (!common.max_tokens) common.max_tokens = DEFAULT_MAX_TOKENS;
+  if (!common.max_tokens) common.max_tokens = KILN_USUAL_MAX_TOKENS;
   if (!settings->has_temperature && (common.top_k || common.top_p > 0)) common.temperature = 1;
   common.stop_count = settings->stop_tokens.count;
   common.stop_tokens = common.stop_count || !settings->ignore_stop ? settings->stop_tokens.items : CLI_NEW(int64_t, 1);

@@ -59,15 +59,29 @@ void batch_remove_row(struct batch *batch, size_t row) {
   if (row != last) set_row(batch, row, batch, last, batch->lengths[last]);
 }
 
+// An odd multiple, so that a cache's runs do not compete for the same sets of the CPU's caches.
+static int64_t capacity_for(int64_t end) {
+  return ((end + larger(end / 2, SPARE_COLUMNS)) / COLUMN_GRANULE | 1) * COLUMN_GRANULE;
+}
+
+static size_t with_spare_rows(size_t rows) { return rows + rows / 4; }
+
+static bool count_bytes(const kiln_decoder *decoder, size_t rows, int64_t capacity, size_t *out) {
+  return dense_bytes(KILN_UINT8, 3, (int64_t[]){(int64_t)rows, capacity, decoder->info.bytes_per_token}, out);
+}
+
+size_t batch_most_bytes(const kiln_decoder *decoder, size_t rows, int64_t longest) {
+  size_t bytes;
+  return count_bytes(decoder, 2 * with_spare_rows(rows), capacity_for(longest), &bytes) ? bytes : SIZE_MAX / 2;
+}
+
 // Moves the rows into new caches in which they end at `end`.
 static kiln_status rearrange(struct batch *batch, size_t rows, int64_t end, kiln_error *err) {
   struct batch old = *batch;
-  // An odd multiple, so that a cache's runs do not compete for the same sets of the CPU's caches.
-  int64_t capacity = ((end + larger(end / 2, SPARE_COLUMNS)) / COLUMN_GRANULE | 1) * COLUMN_GRANULE;
-  if (old.rows && rows > old.row_capacity) rows += rows / 4;
+  int64_t capacity = capacity_for(end);
+  if (old.rows) rows = with_spare_rows(rows);
   size_t bytes;
-  bool fits =
-      dense_bytes(KILN_UINT8, 3, (int64_t[]){(int64_t)rows, capacity, batch->decoder->info.bytes_per_token}, &bytes);
+  bool fits = count_bytes(batch->decoder, rows, capacity, &bytes);
   char *memory = fits ? buffer_pool_take(pool_of(batch), bytes) : NULL;
   if (!memory) {
     return kiln_fail(err, KILN_RESOURCE_EXHAUSTED,

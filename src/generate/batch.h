@@ -16,6 +16,9 @@ struct batch {
   kiln_tensor *inputs;
 };
 
+// The most memory that the caches take, even while they move, for this many rows of this many columns.
+size_t batch_most_bytes(const kiln_decoder *decoder, size_t rows, int64_t longest);
+
 // It needs batch_close() even if this fails.
 kiln_status batch_open(struct batch *batch, const kiln_decoder *decoder, kiln_error *err);
 void batch_close(struct batch *batch);

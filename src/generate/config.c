@@ -1,5 +1,7 @@
 // What Hugging Face's files say of a decoder.
+#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "generate/decoder.h"
@@ -53,14 +55,34 @@ static kiln_status read_file(kiln_decoder *d, const char *path, kiln_error *err)
   return status == KILN_OK ? status : kiln_wrap(err, status, "%s", path);
 }
 
-kiln_status read_decoder_config(kiln_decoder *d, const char *model_path, kiln_error *err) {
+// How much of the model's path names each folder to look in. The hub's repositories keep their exports in onnx/, and
+// these files one folder up. The nearer folder comes last.
+static int list_folders(const char *model_path, int lengths[2]) {
   const char *name = strrchr(model_path, '/');
-  int folder = name ? (int)(name + 1 - model_path) : 0;
-  // The hub's repositories keep their exports in onnx/, and these files one folder up. What is read later wins.
-  bool in_subfolder = folder >= 5 && strncmp(name - 4, "onnx", 4) == 0 && (folder == 5 || name[-5] == '/');
-  for (int length = in_subfolder ? folder - 5 : folder; length <= folder; length += 5) {
-    TRY(read_file(d, arena_printf(&d->arena, "%.*sconfig.json", length, model_path), err));
-    TRY(read_file(d, arena_printf(&d->arena, "%.*sgeneration_config.json", length, model_path), err));
+  int folder = name ? (int)(name + 1 - model_path) : 0, parent = folder - (int)strlen("onnx/"), count = 0;
+  if (parent >= 0 && strncmp(model_path + parent, "onnx/", strlen("onnx/")) == 0 &&
+      (!parent || model_path[parent - 1] == '/'))
+    lengths[count++] = parent;
+  lengths[count++] = folder;
+  return count;
+}
+
+bool has_generation_config(const char *model_path) {
+  int folders[2];
+  for (int i = list_folders(model_path, folders); i-- > 0;) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*sgeneration_config.json", folders[i], model_path);
+    if (access(path, F_OK) == 0) return true;
   }
+  return false;
+}
+
+kiln_status read_decoder_config(kiln_decoder *d, const char *model_path, kiln_error *err) {
+  int folders[2], count = list_folders(model_path, folders);
+  // What is read later wins.
+  for (int i = 0; i < count; i++)
+    TRY(read_file(d, arena_printf(&d->arena, "%.*sconfig.json", folders[i], model_path), err));
+  for (int i = 0; i < count; i++)
+    TRY(read_file(d, arena_printf(&d->arena, "%.*sgeneration_config.json", folders[i], model_path), err));
   return KILN_OK;
 }

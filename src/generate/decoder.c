@@ -13,7 +13,7 @@
 static kiln_status compile(kiln_context *context, struct held_model *model, const kiln_compile_options *options,
                            kiln_module **out, kiln_error *err) {
   if (module_file_begins(model->model.bytes))
-    return kiln_fail(err, KILN_INVALID_ARGUMENT, "generating tokens takes the ONNX file, not a compiled module");
+    return kiln_fail(err, KILN_INVALID_ARGUMENT, NOT_A_DECODER "that takes the ONNX file, not a compiled module");
   TRY(held_model_open_data(model, err));
   model->model.rewrite = &decoder_rewrite;
   struct key key = held_model_key(model, context->builder.runtime->host.threads);
@@ -22,8 +22,7 @@ static kiln_status compile(kiln_context *context, struct held_model *model, cons
   if (status == KILN_OK) status = source_module(&source, &context->builder, &key, out, err);
   source_close(&source);
   if (status != KILN_OK || *out) return status;
-  return kiln_fail(err, KILN_UNIMPLEMENTED,
-                   "cannot generate tokens: a rank, an axis or a branch depends on the inputs");
+  return kiln_fail(err, KILN_UNIMPLEMENTED, NOT_A_DECODER "a rank, an axis or a branch depends on the inputs");
 }
 
 static struct cache_port describe_cache(const kiln_port *port, size_t input) {
@@ -55,7 +54,7 @@ static kiln_status read_signature(kiln_decoder *d, kiln_error *err) {
   bool has[ROLE_WINDOW + 1] = {0};
   for (size_t i = 0; i < signature->input_count; i++)
     has[d->roles[i] = role_of_input(signature->inputs[i].name)] = true;
-  if (!has[ROLE_WINDOW]) return kiln_fail(err, KILN_INVALID_ARGUMENT, "only an ONNX decoder can generate tokens");
+  if (!has[ROLE_WINDOW]) return kiln_fail(err, KILN_INVALID_ARGUMENT, NOT_A_DECODER "only an ONNX decoder can");
   for (size_t i = 0; i < signature->input_count; i++) {
     if (d->roles[i] == ROLE_CACHE) TRY(add_cache(d, i, err));
   }

@@ -26,6 +26,7 @@ struct kiln_decoder {
 
 // ---- config.c ----
 
+bool has_generation_config(const char *model_path);
 // Sets the stop tokens, and lowers the count of positions, from the files beside the model.
 kiln_status read_decoder_config(kiln_decoder *decoder, const char *model_path, kiln_error *err);
 

@@ -9,7 +9,6 @@ enum input_role role_of_input(const char *name) {
   static const char *const names[] = {[ROLE_TOKENS] = "input_ids",
                                       [ROLE_MASK] = "attention_mask",
                                       [ROLE_POSITIONS] = "position_ids",
-                                      [ROLE_CACHE_SWITCH] = "use_cache_branch",
                                       [ROLE_WINDOW] = window_name};
   for (size_t role = 0; role < COUNT_OF(names); role++) {
     if (names[role] && strcmp(name, names[role]) == 0) return (enum input_role)role;
@@ -39,7 +38,7 @@ static struct sizes sizes_of(kiln_graph *g) {
 // ---- Inputs ----
 
 static node *refuse_input(kiln_graph *g, const struct declared_port *port, const char *demand) {
-  return graph_fail(g, KILN_UNIMPLEMENTED, "to generate tokens, input '%.200s' must %s", port->name, demand);
+  return graph_fail(g, KILN_UNIMPLEMENTED, NOT_A_DECODER "input '%.200s' must %s", port->name, demand);
 }
 
 // The generator gives int64, whatever the model takes.
@@ -72,7 +71,8 @@ static bool has_role(const struct declared_port *ports, size_t count, enum input
 static node *make_input(kiln_graph *g, const struct declared_port *ports, size_t count, size_t number) {
   if (number == 0 && !(has_role(ports, count, ROLE_TOKENS) && has_role(ports, count, ROLE_CACHE))) {
     return graph_fail(g, KILN_INVALID_ARGUMENT,
-                      "to generate tokens, a model needs the inputs 'input_ids' and 'past_key_values.N.*'; "
+                      NOT_A_DECODER
+                      "the model needs the inputs 'input_ids' and 'past_key_values.N.*'; "
                       "Optimum writes them for the task text-generation-with-past");
   }
   const struct declared_port *port = &ports[number];
@@ -82,9 +82,7 @@ static node *make_input(kiln_graph *g, const struct declared_port *ports, size_t
     case ROLE_POSITIONS: return make_rows(g, port, s.batch, s.sequence);
     case ROLE_MASK: return make_rows(g, port, s.batch, s.total);
     case ROLE_CACHE: return make_cache(g, port, &s);
-    // The branch with a past serves for an empty past too.
-    case ROLE_CACHE_SWITCH: return graph_fill(g, port->dtype, 1, port->rank > 0, &(dim){.constant = 1});
-    default: return graph_fail(g, KILN_UNIMPLEMENTED, "cannot generate tokens: input '%.200s' is unknown", port->name);
+    default: return graph_fail(g, KILN_UNIMPLEMENTED, NOT_A_DECODER "input '%.200s' is unknown", port->name);
   }
 }
 
@@ -116,7 +114,7 @@ static node *append_in_place(struct rewriter *r, const node *concat, node *cache
   kiln_graph *g = r->g;
   const struct sizes *s = &r->sizes;
   if (g->inputs.items[cache->port].port.assigned)
-    return graph_fail(g, KILN_UNIMPLEMENTED, "input '%s' is extended twice", name_of(cache));
+    return graph_fail(g, KILN_UNIMPLEMENTED, NOT_A_DECODER "input '%s' is extended twice", name_of(cache));
   node *extended =
       graph_append(g, cache, replaced(r, concat->operands[1]), concat->axis, kiln_dim_add(g, s->first, s->past));
   if (!LIST_PUSH(&g->arena, &r->appends, extended)) return graph_no_memory(g);
@@ -157,10 +155,11 @@ static node *find_logits(kiln_graph *g, const struct sizes *s) {
     if (strcmp(g->outputs.items[i].port.name, "logits") != 0) continue;
     if (x->rank == 3 && dim_equal(x->shape[0], s->batch) && x->shape[2].constant > 0 && dim_is_constant(x->shape[2]))
       return x;
-    return graph_fail(g, KILN_UNIMPLEMENTED, "output 'logits' must be [batch, sequence, vocabulary], but is %s",
+    return graph_fail(g, KILN_UNIMPLEMENTED,
+                      NOT_A_DECODER "output 'logits' must be [batch, sequence, vocabulary], but is %s",
                       graph_shape_text(g, x->shape, x->rank));
   }
-  return graph_fail(g, KILN_INVALID_ARGUMENT, "to generate tokens, a model needs the output 'logits'");
+  return graph_fail(g, KILN_INVALID_ARGUMENT, NOT_A_DECODER "the model needs the output 'logits'");
 }
 
 // What the model would be given as its next past must be just what the cache then holds.
@@ -175,7 +174,7 @@ static void check_presents(const struct rewriter *r) {
   for (size_t i = 0; presented && i < g->inputs.count; i++) {
     const struct graph_port *input = &g->inputs.items[i];
     if (!is_cache(input->value) || (presented[i] && input->port.assigned)) continue;
-    graph_fail(g, KILN_UNIMPLEMENTED, "cannot generate tokens: the model does not read and return Concat('%s', new)",
+    graph_fail(g, KILN_UNIMPLEMENTED, NOT_A_DECODER "the model does not read and return Concat('%s', new)",
                input->port.name);
   }
 }

@@ -8,7 +8,10 @@
 
 #include "import/import.h"
 
-enum input_role { ROLE_UNKNOWN, ROLE_TOKENS, ROLE_MASK, ROLE_POSITIONS, ROLE_CACHE, ROLE_CACHE_SWITCH, ROLE_WINDOW };
+// In the message of each model that Kiln cannot run as a decoder, though it may be a sound model.
+#define NOT_A_DECODER "cannot generate tokens: "
+
+enum input_role { ROLE_UNKNOWN, ROLE_TOKENS, ROLE_MASK, ROLE_POSITIONS, ROLE_CACHE, ROLE_WINDOW };
 
 // The last input is the window: no elements, and the shape [first, past, 0].
 enum decoder_output {

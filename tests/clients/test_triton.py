@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+import kiln
 from inference_support import ModelServer, save_mirror, save_pair
+from onnx_decoder import Llama
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +33,13 @@ def output_of(*command, **options):
 def test_tritonclient(server, client_python, interface):
     address = server.http if interface == "http" else server.grpc
     output_of(client_python, Path(__file__).with_name("triton_session.py"), interface, address)
+
+
+def test_tritonclient_streams_tokens(client_python, tmp_path):
+    folder = Llama().save(tmp_path / "llama", eos_token_id=[])
+    with ModelServer(folder) as running:
+        printed = output_of(client_python, Path(__file__).with_name("triton_session.py"), "generate", running.grpc)
+    assert json.loads(printed) == kiln.generate(folder, [1, 2, 3], max_tokens=12, temperature=0.8, seed=3)
 
 
 @pytest.mark.parametrize(

@@ -111,5 +111,23 @@ def over_a_stream(address):
     assert answers.empty()
 
 
+def generating(address):
+    """Prints the tokens."""
+    api, answers, tokens = tritonclient.grpc, queue.Queue(), []
+    with api.InferenceServerClient(address) as client:
+        assert client.get_model_config("llama").config.model_transaction_policy.decoupled
+        client.start_stream(lambda result, error: answers.put(result or error))
+        options = {"max_tokens": 12, "temperature": 0.8, "seed": 3, "stop_ids": ""}
+        inputs = given(api, {"input_ids": np.array([1, 2, 3])})
+        client.async_stream_infer("llama", inputs, parameters=options, enable_empty_final_response=True)
+        said = None
+        while not said or not said["triton_final_response"].bool_param:
+            result = answers.get(timeout=100)
+            tokens += result.as_numpy("output_ids").tolist()
+            said = result.get_response().parameters
+        assert said["finish_reason"].string_param == "length"
+    print(tokens)
+
+
 if __name__ == "__main__":
-    {"http": over_http, "grpc": over_grpc, "stream": over_a_stream}[sys.argv[1]](sys.argv[2])
+    {"http": over_http, "grpc": over_grpc, "stream": over_a_stream, "generate": generating}[sys.argv[1]](sys.argv[2])

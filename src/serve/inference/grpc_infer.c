@@ -146,29 +146,34 @@ static kiln_status write_unary(struct infer *infer, struct reply *reply, kiln_er
   return pack_outputs(infer, &response, &response.base, reply, err);
 }
 
-// A request on a stream has one response, which says that it is the last.
+// A response on a stream says whether it is its request's last, and for a decoder's last, why.
 struct streamed {
   Oip__StreamResponse whole;
   Oip__InferResponse response;
-  Oip__Parameter is_final, *parameters;
-  Oip__Parameter__Value yes;
+  Oip__Parameter is_final, reason, *parameters[2];
+  Oip__Parameter__Value flag, text;
 };
 
-static void streamed_init(struct streamed *s) {
-  *s = (struct streamed){OIP__STREAM_RESPONSE__INIT, OIP__INFER_RESPONSE__INIT, OIP__PARAMETER__INIT, &s->is_final,
+static void streamed_init(struct streamed *s, bool has_more, const char *finish_reason) {
+  *s = (struct streamed){OIP__STREAM_RESPONSE__INIT, OIP__INFER_RESPONSE__INIT,  OIP__PARAMETER__INIT,
+                         OIP__PARAMETER__INIT,       {&s->is_final, &s->reason}, OIP__PARAMETER__VALUE__INIT,
                          OIP__PARAMETER__VALUE__INIT};
   s->whole.response = &s->response;
-  s->response.parameters = &s->parameters;
-  s->response.n_parameters = 1;
+  s->response.parameters = s->parameters;
+  s->response.n_parameters = finish_reason ? 2 : 1;
   s->is_final.name = "triton_final_response";
-  s->is_final.value = &s->yes;
-  s->yes.choice_case = OIP__PARAMETER__VALUE__CHOICE_FLAG;
-  s->yes.flag = true;
+  s->is_final.value = &s->flag;
+  s->flag.choice_case = OIP__PARAMETER__VALUE__CHOICE_FLAG;
+  s->flag.flag = !has_more;
+  s->reason.name = "finish_reason";
+  s->reason.value = &s->text;
+  s->text.choice_case = OIP__PARAMETER__VALUE__CHOICE_TEXT;
+  s->text.text = (char *)finish_reason;
 }
 
 static kiln_status write_streamed(struct infer *infer, struct reply *reply, kiln_error *err) {
   struct streamed streamed;
-  streamed_init(&streamed);
+  streamed_init(&streamed, infer->has_more, infer->finish_reason);
   return pack_outputs(infer, &streamed.response, &streamed.whole.base, reply, err);
 }
 
@@ -180,7 +185,7 @@ static void answer_streamed(struct infer *infer, struct reply *reply, const kiln
   }
   if (err) {
     struct streamed streamed;
-    streamed_init(&streamed);
+    streamed_init(&streamed, false, NULL);
     streamed.whole.error_message = (char *)err->message;
     streamed.response.id = (char *)infer->id;
     reply_pack(reply, &streamed.whole.base, NULL, 0);
@@ -190,11 +195,11 @@ static void answer_streamed(struct infer *infer, struct reply *reply, const kiln
 }
 
 void grpc_infer(struct rpc *rpc, struct block *request) {
-  static const struct dialect unary = {read_request, write_unary, infer_answer_once};
+  static const struct dialect unary = {read_request, write_unary, infer_answer_once, false};
   infer_start(rpc, request, &unary, (double)request->size * read_seconds_per_byte);
 }
 
 void grpc_stream_infer(struct rpc *rpc, struct block *request) {
-  static const struct dialect streamed = {read_request, write_streamed, answer_streamed};
+  static const struct dialect streamed = {read_request, write_streamed, answer_streamed, true};
   infer_start(rpc, request, &streamed, (double)request->size * read_seconds_per_byte);
 }

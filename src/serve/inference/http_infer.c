@@ -259,6 +259,6 @@ static kiln_status write_reply(struct infer *infer, struct reply *reply, kiln_er
 }
 
 void http_infer(struct rpc *rpc, struct block *request) {
-  static const struct dialect http = {read_request, write_reply, infer_answer_once};
+  static const struct dialect http = {read_request, write_reply, infer_answer_once, false};
   infer_start(rpc, request, &http, (double)smaller(json_size_of(rpc, request), request->size) * read_seconds_per_byte);
 }

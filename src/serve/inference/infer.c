@@ -10,6 +10,7 @@
 #include "runtime/module.h"
 #include "runtime/strided.h"
 #include "serve/inference/datatypes.h"
+#include "serve/inference/generation.h"
 #include "serve/net/text.h"
 
 enum { LIST_SLACK_BYTES = 8, LISTED_NAMES = 8, MAX_TENSORS = 4096 };
@@ -18,7 +19,7 @@ enum { LIST_SLACK_BYTES = 8, LISTED_NAMES = 8, MAX_TENSORS = 4096 };
 static const double seconds_per_step = 0.2e-6, seconds_per_byte = 0.2e-9, seconds_per_operation = 0.1e-9;
 static const double seconds_per_printed_number = 50e-9, seconds_per_listed_byte = 3e-9;
 
-static void end_phase(struct infer *infer, enum phase phase) {
+void infer_end_phase(struct infer *infer, enum phase phase) {
   double now = clock_seconds();
   infer->phase_seconds[phase] += now - infer->phase_start;
   infer->phase_start = now;
@@ -33,13 +34,12 @@ bool is_batched(const kiln_signature *signature) {
   return signature->input_count;
 }
 
-// Takes over *reply. `err` is NULL for success.
-static void conclude(struct infer *infer, struct reply *reply, kiln_error *err) {
+void infer_conclude(struct infer *infer, struct reply *reply, kiln_error *err) {
   const kiln_signature *signature = infer->module ? kiln_module_signature(infer->module) : NULL;
   if (err && signature) error_prefix(err, "model '%.200s'", infer->version->name);
   if (err) make_utf8(err->message);
   if (infer->version) {
-    end_phase(infer, PHASE_OUTPUT);
+    infer_end_phase(infer, PHASE_OUTPUT);
     int64_t items = !err && signature && is_batched(signature) ? infer->tensors[0].shape[0] : 1;
     statistics_record(&infer->version->statistics, !err, items, infer->phase_seconds);
   }
@@ -53,11 +53,11 @@ static void conclude(struct infer *infer, struct reply *reply, kiln_error *err) 
   free(infer);
 }
 
-static void fail(struct infer *infer, kiln_error *err) { conclude(infer, &(struct reply){0}, err); }
+static void fail(struct infer *infer, kiln_error *err) { infer_conclude(infer, &(struct reply){0}, err); }
 
 static void resume(struct rpc *rpc, void *argument) {
   struct infer *infer = argument;
-  end_phase(infer, PHASE_QUEUE);
+  infer_end_phase(infer, PHASE_QUEUE);
   if (rpc_cancelled(rpc)) {
     fail(infer, &(kiln_error){RPC_CANCELLED, "the request was cancelled"});
   } else {
@@ -66,7 +66,7 @@ static void resume(struct rpc *rpc, void *argument) {
 }
 
 static void continue_with(struct infer *infer, void (*stage)(struct infer *), double seconds) {
-  end_phase(infer, PHASE_INPUT);
+  infer_end_phase(infer, PHASE_INPUT);
   if (seconds != WORK_WAITS && seconds <= fmax(WORK_INLINE_SECONDS, infer->seat_seconds)) {
     stage(infer);
     return;
@@ -99,7 +99,7 @@ static kiln_status compute(struct infer *infer, kiln_error *err) {
   }
   TRY(budget_call(infer->repository->budget, infer->runner, infer->tensors, signature->input_count, outputs,
                   signature->output_count, err));
-  end_phase(infer, PHASE_COMPUTE);
+  infer_end_phase(infer, PHASE_COMPUTE);
   learn_pace(infer, infer->phase_seconds[PHASE_COMPUTE]);
   for (size_t i = 0; i < infer->wanted_count; i++) infer->wanted[i].block = blocks[infer->wanted[i].tensor - outputs];
   return KILN_OK;
@@ -111,7 +111,7 @@ static void run(struct infer *infer) {
   kiln_status status = compute(infer, &err);
   if (status == KILN_OK) status = infer->dialect->write(infer, &reply, &err);
   if (status != KILN_OK) reply_discard(&reply);
-  conclude(infer, &reply, status == KILN_OK ? NULL : &err);
+  infer_conclude(infer, &reply, status == KILN_OK ? NULL : &err);
 }
 
 // ---- Planning ----
@@ -218,14 +218,20 @@ static double seconds_to_print(const struct infer *infer) {
   return seconds;
 }
 
-static kiln_status prepare(struct infer *infer, kiln_error *err) {
+static kiln_status take_tensors(struct infer *infer, kiln_error *err) {
   const kiln_signature *signature = kiln_module_signature(infer->module);
-  size_t input_count = signature->input_count, count = input_count + signature->output_count;
+  size_t count = signature->input_count + signature->output_count;
   infer->tensors = ARENA_NEW(&infer->request.arena, kiln_tensor, count);
   infer->blocks = ARENA_NEW(&infer->request.arena, struct block *, count);
   if (!infer->tensors || !infer->blocks) return kiln_no_memory(err);
   TRY(take_inputs(infer, signature, err));
-  TRY(choose_outputs(infer, signature, err));
+  return choose_outputs(infer, signature, err);
+}
+
+static kiln_status prepare(struct infer *infer, kiln_error *err) {
+  TRY(take_tensors(infer, err));
+  const kiln_signature *signature = kiln_module_signature(infer->module);
+  size_t input_count = signature->input_count;
   struct selector *selector = infer->module->selector;
   if (selector) TRY(selector->select(selector, infer->tensors, &infer->runner, err));
   if (!selector) infer->runner = module_retain(infer->module);
@@ -239,7 +245,9 @@ static kiln_status prepare(struct infer *infer, kiln_error *err) {
 
 static void plan(struct infer *infer) {
   kiln_error err;
-  if (prepare(infer, &err) == KILN_OK) {
+  if (infer->dialect->streams && is_generative(infer->module)) {
+    if (take_tensors(infer, &err) != KILN_OK || generation_start(infer, &err) != KILN_OK) fail(infer, &err);
+  } else if (prepare(infer, &err) == KILN_OK) {
     continue_with(infer, run, infer->guessed_seconds * infer->version->pace + seconds_to_print(infer));
   } else {
     fail(infer, &err);

@@ -32,6 +32,7 @@ struct dialect {
   kiln_status (*write)(struct infer *infer, struct reply *reply, kiln_error *err);
   // Sends the reply, which it takes over, or the failure if `err` is not NULL.
   void (*answer)(struct infer *infer, struct reply *reply, const kiln_error *err);
+  bool streams; // A request may have several replies.
 };
 
 struct infer {
@@ -53,6 +54,9 @@ struct infer {
   struct block **blocks;        // Likewise.
   double guessed_seconds;       // For the call, before the version's pace is applied.
 
+  bool has_more;             // The reply that is being written is not the last.
+  const char *finish_reason; // For a decoder's last.
+
   double seat_seconds; // What the thread that has it now was promised.
   void (*next_stage)(struct infer *infer);
   double phase_seconds[PHASE_COUNT], phase_start;
@@ -63,6 +67,9 @@ void infer_start(struct rpc *rpc, struct block *request, const struct dialect *d
 kiln_status infer_find_model(struct infer *infer, const char *name, const char *version, kiln_error *err);
 // For `given` and `wanted`.
 kiln_status infer_make_room(struct infer *infer, size_t given_count, size_t wanted_count, kiln_error *err);
+void infer_end_phase(struct infer *infer, enum phase phase);
+// Answers and frees the request. Takes over *reply. `err` is NULL for success.
+void infer_conclude(struct infer *infer, struct reply *reply, kiln_error *err);
 // The `answer` of a call that has one request.
 void infer_answer_once(struct infer *infer, struct reply *reply, const kiln_error *err);
 // Refuses a tensor's parameter if ignoring it would change the result.

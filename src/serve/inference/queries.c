@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "serve/inference/datatypes.h"
-#include "serve/inference/infer.h"
+#include "serve/inference/generation.h"
 
 enum { MAX_QUERY_BYTES = 16 << 10 };
 
@@ -127,7 +127,9 @@ static kiln_status answer_model_config(struct query *query, kiln_error *err) {
   config->max_batch_size = batched ? INT32_MAX : 0;
   config->input = (Oip__InputConfig **)new_messages(query, &oip__input_config__descriptor, signature->input_count);
   config->output = (Oip__OutputConfig **)new_messages(query, &oip__output_config__descriptor, signature->output_count);
-  if (!config->input || !config->output) return kiln_no_memory(err);
+  config->model_transaction_policy = new_message(query, &oip__transaction_policy__descriptor);
+  if (!config->input || !config->output || !config->model_transaction_policy) return kiln_no_memory(err);
+  config->model_transaction_policy->decoupled = is_generative(query->module);
   for (const kiln_port *port = signature->inputs; config->n_input < signature->input_count; port++) {
     Oip__InputConfig *input = config->input[config->n_input++];
     input->name = (char *)port->name;

@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "generate/decoder.h"
 #include "import/import.h"
 #include "serve/net/text.h"
 
@@ -101,6 +102,10 @@ static kiln_status scan_path(struct scan *scan, const char *path) {
   if (!is_folder(path)) return add_file(scan, path);
   size_t count = scan->found->count;
   TRY(visit_folder(scan, path, visit_version, arena_string(scan->arena, basename(whole))));
+  // A decoder that was exported to this folder is named after it.
+  const char *exported = arena_printf(scan->arena, "%s/model.onnx", path);
+  if (scan->found->count == count && exported && has_generation_config(exported))
+    TRY(add_version(scan, path, arena_string(scan->arena, basename(whole)), 1));
   return scan->found->count > count ? KILN_OK : visit_folder(scan, path, visit_model, NULL);
 }
 

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "runtime/strided.h"
-#include "serve/inference/repository.h"
+#include "serve/inference/generation.h"
 #include "serve/net/text.h"
 
 static kiln_status check_names(const kiln_port *ports, size_t count, kiln_error *err) {
@@ -54,6 +54,8 @@ static kiln_status warm(struct budget *budget, const kiln_module *module, kiln_e
 }
 
 kiln_status load_warm(struct budget *budget, const char *path, kiln_module **out, kiln_error *err) {
+  TRY(generation_load(budget, path, out, err));
+  if (*out) return KILN_OK;
   TRY(kiln_load(budget->context, path, NULL, out, err));
   kiln_status status = warm(budget, *out, err);
   if (status == KILN_OK) return status;

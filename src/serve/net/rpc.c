@@ -124,7 +124,18 @@ kiln_status rpc_defer(struct rpc *rpc, double seconds, void (*work)(struct rpc *
   return status;
 }
 
+void rpc_hold(struct rpc *rpc) { rpc->holds++; }
+
+void rpc_let_go(struct rpc *rpc) {
+  lock(rpc);
+  rpc->holds--;
+  post_and_unlock(rpc);
+}
+
 // ---- On the loop ----
+
+// Deferred work may take a hold before it ends, so that is read first.
+static bool has_work(const struct rpc *rpc) { return rpc->deferred || rpc->holds; }
 
 struct rpc *rpc_open(struct connection *connection) {
   struct rpc *rpc = calloc(1, sizeof *rpc);
@@ -180,7 +191,7 @@ void rpc_sweep(struct rpc *rpc) {
 static void tell_service(struct rpc *rpc) {
   const struct rpc_method *method = rpc->route.method;
   if (!rpc->started) return;
-  if (rpc->server->draining && method->endless && !rpc->decided && !rpc->deferred && !rpc->intake.done &&
+  if (rpc->server->draining && method->endless && !rpc->decided && !has_work(rpc) && !rpc->intake.done &&
       intake_is_idle(rpc)) {
     rpc_abort(rpc, 0, &(kiln_error){KILN_UNAVAILABLE, "the server is stopping"});
   }
@@ -189,7 +200,7 @@ static void tell_service(struct rpc *rpc) {
     if (method->cancel) method->cancel(rpc);
   }
   bool is_over = rpc->cancelled || rpc->intake.done;
-  if (method->kind == RPC_STREAM && is_over && !rpc->deferred && !rpc->finished && !rpc->told_end) {
+  if (method->kind == RPC_STREAM && is_over && !has_work(rpc) && !rpc->finished && !rpc->told_end) {
     rpc->told_end = true;
     method->end(rpc);
   }
@@ -214,7 +225,7 @@ static void advance(struct rpc *rpc) {
   struct block *inflated = rpc->inflated;
   rpc->inflated = NULL;
   bool concludes = rpc->decided && !rpc->concluded;
-  bool is_unused = !rpc->connection && !rpc->deferred && (rpc->finished || !rpc->started);
+  bool is_unused = !rpc->connection && !has_work(rpc) && (rpc->finished || !rpc->started);
   pthread_mutex_unlock(&rpc->server->mutex);
 
   bool has_news = concludes || !STAILQ_EMPTY(&posted);

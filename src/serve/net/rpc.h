@@ -61,6 +61,10 @@ bool rpc_cancelled(const struct rpc *rpc);
 kiln_status rpc_defer(struct rpc *rpc, double seconds, void (*work)(struct rpc *rpc, void *argument), void *argument,
                       kiln_error *err);
 
+// Keeps the call valid, and a stream from ending, for work that later requests need not wait for.
+void rpc_hold(struct rpc *rpc);
+void rpc_let_go(struct rpc *rpc);
+
 // Sends one of several replies, and empties *reply. If there is no memory for it, the client gets that error and the
 // call is cancelled.
 void rpc_send(struct rpc *rpc, struct reply *reply);

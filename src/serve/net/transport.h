@@ -189,7 +189,7 @@ struct rpc {
 
   // For any thread.
   atomic_bool cancelled, decided, finished; // The outcome is set; the service has let go.
-  atomic_int deferred;
+  atomic_int deferred, holds;
   atomic_size_t unsent;
   // Under the server's mutex.
   bool in_mailbox;
