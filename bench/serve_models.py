@@ -135,9 +135,8 @@ def overheads(model: Path, inputs: Arrays, options: Any) -> None:
 
 
 def short_behind_long(folder: Path, options: Any) -> None:
-    print(
-        "\n| Rows for the tiny model | Alone, µs | Behind 8 MiniLM clients, µs | 99th percentile there, µs |\n|--:|--:|--:|--:|"
-    )
+    print("\n| Rows for the tiny model | Alone, µs | Behind 8 MiniLM clients, µs | 99th percentile there, µs |")
+    print("|--:|--:|--:|--:|")
     with support.ModelServer(folder / "tiny.onnx", folder / "minilm.onnx") as server:
         target = Target(server.grpc, server.http)
         background = [*prepare(target, "gRPC", folder / "minilm.onnx", tokens(512)), "--connections=8", "--seconds=999"]

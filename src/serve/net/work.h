@@ -20,7 +20,7 @@ struct work;
 
 // At most one computing item runs for each of the context's threads. None starts before it is needed.
 kiln_status work_create(kiln_context *context, struct work **out, kiln_error *err);
-// Runs what is queued, and waits for it. NULL is allowed.
+// Runs what is queued, takes nothing more, and waits for it. NULL is allowed.
 void work_release(struct work *work);
 
 // KILN_RESOURCE_EXHAUSTED if the queue is full, and then the item is not run.
