@@ -95,6 +95,7 @@ static enum exit_status run(const struct settings *settings) {
   }
   kiln_context_release(context);
   enum exit_status outcome = conclude(status, &err);
+  if (ranks) fflush(stdout); // Leaving waits for the other ranks.
   ranks_leave(ranks);
   return outcome;
 }

@@ -4,8 +4,11 @@
 #include <limits.h>
 #include <mpi.h>
 #include <sched.h>
+#include <unistd.h>
 
 static_assert(sizeof(MPI_Request) <= sizeof(struct transport_request), "a request must fit");
+
+enum { SETTLING_MICROSECONDS = 50000 };
 
 static MPI_Datatype unit;
 
@@ -39,8 +42,12 @@ static bool start(struct transport_place *out) {
          threading >= MPI_THREAD_SERIALIZED;
 }
 
+// With MPICH over TCP, each rank's MPI_Finalize() needs an answer from the others, and stops answering once it has had
+// theirs. So no rank may still be in an earlier call, where it would answer before it has asked.
 static void finish(void) {
   MPI_Type_free(&unit);
+  MPI_Barrier(MPI_COMM_WORLD);
+  usleep(SETTLING_MICROSECONDS);
   MPI_Finalize();
 }
 

@@ -12,6 +12,7 @@
 #include "runtime/machine.h"
 
 #define LIBRARY_NAME "libkiln-mpi.so"
+enum { FINISH_SECONDS = 30 };
 
 // As MPICH's, Intel's, Slurm's and Open MPI's launchers announce it.
 static long launched_count(void) {
@@ -74,6 +75,13 @@ kiln_status ranks_join(struct ranks **out, kiln_error *err) {
   return status;
 }
 
+// A rank may yet be lost. SIGALRM then ends this one, and mpirun the rest.
+static void finish_or_give_up(const struct transport *transport) {
+  alarm(FINISH_SECONDS);
+  transport->finish();
+  alarm(0);
+}
+
 // Ending MPI waits for every rank, so it is left undone if one is lost. So is freeing what MPI may still be sending.
 static void leave_job(struct ranks *ranks) {
   pthread_mutex_lock(&ranks->lock);
@@ -88,7 +96,7 @@ static void leave_job(struct ranks *ranks) {
       kiln_buffer_release(letter);
     }
   }
-  if (whole) ranks->transport->finish();
+  if (whole) finish_or_give_up(ranks->transport);
 }
 
 void ranks_leave(struct ranks *ranks) {

@@ -12,7 +12,8 @@ struct ranks;
 // A process that mpirun did not start, or started alone, is rank 0 of 1 and loads no MPI. Otherwise every rank must
 // call this, once. The caller ends *out with ranks_leave().
 kiln_status ranks_join(struct ranks **out, kiln_error *err);
-// Tells the others, and waits until each has left or is lost. NULL is allowed.
+// Tells the others, and waits until each has left or is lost. For the end of a program, which it cuts short if MPI
+// itself then hangs. NULL is allowed.
 void ranks_leave(struct ranks *ranks);
 
 int ranks_self(const struct ranks *ranks);
