@@ -37,7 +37,7 @@ static struct interval place_of(const struct kernel *k, const struct instr *in, 
   struct interval place = exactly(in->offset, atoms);
   EACH_AXIS(axis, kernel_axes(k)) {
     struct interval index = below(exactly(k->extents[axis], atoms));
-    if (s->right_is_packed && in == &k->instrs[s->right] && axis == s->vector_axis) {
+    if (s->right_is_packed && in == right_operand_source(k) && axis == s->vector_axis) {
       // The place is that of a panel's first column, and the whole panel is read.
       double width = s->parts * s->lanes;
       index.high = floor(index.high / width) * width;

@@ -27,7 +27,8 @@ static dim scaled(const struct kernel *k, dim size, int power) {
 static int64_t granule_of(const struct kernel *k, int axis) {
   const struct schedule *s = &k->schedule;
   int64_t granule = axis == s->vector_axis ? s->lanes * s->parts / s->group : 1;
-  if (s->kind == SCHEDULE_PRODUCT) return axis == last_axis(s->row_axes) ? s->tile_rows : granule;
+  if (axis == last_axis(s->row_axes)) return s->tile_rows;
+  if (s->kind == SCHEDULE_PRODUCT) return granule;
   if (s->kind == SCHEDULE_THIN && has_axis(s->column_axes, axis) && axis != s->vector_axis) return thin_result_lanes(k);
   if (s->kind == SCHEDULE_ROWS && axis == last_axis(kernel_kept_axes(k))) return s->tile_rows;
   if (s->cross_axis == NONE || (axis != s->vector_axis && axis != s->cross_axis)) return granule;
@@ -52,7 +53,10 @@ static bool scale_tiles(struct kernel *k, axis_set axes, int power) {
   int vector_axis = k->schedule.vector_axis;
   int first = vector_axis != NONE && has_axis(axes, vector_axis) ? vector_axis : innermost(axes);
   dim budget = scaled(k, points_in_tile(k, axes), power);
-  tile_axes(k, without_axis(axes, first), tile_axis(k, first, budget, granule_of(k, first)));
+  for (int axis = first; axis != NONE; axis = last_axis(axes)) {
+    budget = tile_axis(k, axis, budget, granule_of(k, axis));
+    axes = without_axis(axes, axis);
+  }
   return true;
 }
 

@@ -122,6 +122,10 @@ static const struct sample samples[] = {
     {einsum, {N, M}, "ab", "ab", "b", KILN_FLOAT32},
     {scan, {101, 1301}, "ab", NULL, "a", KILN_FLOAT64},
     {scatter, {61, 203, 509, 1}, "ab", "cd", "cb", KILN_FLOAT32},
+    // Thin tiles: dots with their columns along either axis, and vectors along the columns.
+    {einsum, {1003, 203, 5}, "ab", "cb", "ac", KILN_FLOAT32},
+    {einsum, {1003, 203, 17}, "cab", "cb", "ac", KILN_FLOAT32},
+    {einsum, {2311, 70, 3}, "ba", "bc", "ac", KILN_FLOAT32},
     // Products.
     {einsum, {211, 601, 157}, "ab", "bc", "ac", KILN_FLOAT32},
     {einsum, {131, 203, 301}, "ba", "cb", "ac", KILN_FLOAT64},
@@ -129,7 +133,7 @@ static const struct sample samples[] = {
     {einsum, {7, 43, 37, 101}, "abc", "acd", "abd", KILN_INT32},
     {with_prologue, {23, 24, 97, 131}, "acb", "cd", "abd", KILN_FLOAT32},
     {with_prologue, {N, 11, 45, 75}, "bac", "cd", "abd", KILN_FLOAT32},
-    {dense, {N, 801, 203}, "ab", "bc", "ac", KILN_FLOAT32},
+    {dense, {N, 801, 193}, "ab", "bc", "ac", KILN_FLOAT32}, // In 16 bits, with one column in the last panel.
     {convolution, {19, 29, 45, 37, 3}, "abc", NULL, NULL, KILN_FLOAT32},
     {sort, {301, 97}, "ab", NULL, "b", KILN_FLOAT32},
 };
