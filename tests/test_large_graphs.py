@@ -57,6 +57,17 @@ def test_a_variable_waits_for_every_one_of_many_checks(context, bad):
     assert values.tolist() == [0, 1, 2, 3]
 
 
+def on_a_small_stack(action):
+    results = []
+    usual = threading.stack_size(256 << 10)
+    thread = threading.Thread(target=lambda: results.append(action()))
+    thread.start()
+    threading.stack_size(usual)
+    thread.join()
+    (result,) = results
+    return result
+
+
 def test_a_deep_graph_compiles_and_runs_on_a_small_stack(context):
     def build(g):
         x = g.input("x", "int32", [6, 6])
@@ -64,13 +75,17 @@ def test_a_deep_graph_compiles_and_runs_on_a_small_stack(context):
             x = g.op(Op.NEG, g.pad(g.transpose(x, [1, 0]), [0, 0], [0, 0], g.scalar("int32", 0)))
         g.output("y", x)
 
-    results = []
-    usual = threading.stack_size(256 << 10)
-    thread = threading.Thread(target=lambda: results.append(Check(build).run([context])))
-    thread.start()
-    threading.stack_size(usual)
-    thread.join()
-    assert results == [None]
+    on_a_small_stack(lambda: Check(build).run([context]))
+
+
+def test_a_divisor_may_pass_through_thousands_of_moves(context):
+    def build(g):
+        divisor = g.op(Op.SQRT, g.input("squares", "float32", [2, 3], values="near one"))
+        for _ in range(2000):
+            divisor = g.reshape(g.transpose(divisor, [1, 0]), [2, 3])
+        g.output("y", g.op(Op.DIV, g.input("x", "float32", [4, 2, 3]), divisor))
+
+    on_a_small_stack(lambda: Check(build).run([context]))
 
 
 def test_the_highest_rank_with_every_size_symbolic_and_broadcast_by_the_call(context):

@@ -5,7 +5,10 @@
 #include "graph/compose.h"
 #include "plan/planner.h"
 
-enum { FEWEST_REPEATS = 2 };
+enum {
+  FEWEST_REPEATS = 2,
+  MOST_MOVES = 8, // Between a divisor and its division. Bounds the recursion.
+};
 
 static bool is_move(const node *n) { return n->kind == NODE_VIEW || n->kind == NODE_RESHAPE; }
 static bool is_map(const node *n, kiln_op op) { return n->kind == NODE_MAP && n->op == op; }
@@ -35,12 +38,13 @@ static bool has_safe_reciprocal(kiln_graph *g, node *n) {
 }
 
 // The reciprocal of a value that is repeated to give `count` elements, taken before it is repeated. Or NULL.
-static node *repeated_reciprocal(kiln_graph *g, node *n, double count) {
+static node *repeated_reciprocal(kiln_graph *g, node *n, double count, int moves) {
   if (!is_move(n)) {
     bool pays = FEWEST_REPEATS * dim_estimate(&g->dims, n->count) <= count;
     return pays && has_safe_reciprocal(g, n) ? graph_reciprocal(g, n) : NULL;
   }
-  node *inner = repeated_reciprocal(g, n->operands[0], count), moved = *n;
+  if (moves == MOST_MOVES) return NULL;
+  node *inner = repeated_reciprocal(g, n->operands[0], count, moves + 1), moved = *n;
   moved.operands = &inner;
   return inner ? graph_add(g, moved) : NULL;
 }
@@ -59,7 +63,7 @@ node *replace_division(kiln_graph *g, node *n) {
   if (divisor->kind == NODE_CONSTANT) {
     factor = exact_reciprocal(g, divisor);
   } else if (dtype_for_arithmetic(n->dtype) == n->dtype) {
-    factor = repeated_reciprocal(g, divisor, dim_estimate(&g->dims, n->count));
+    factor = repeated_reciprocal(g, divisor, dim_estimate(&g->dims, n->count), 0);
   }
   return factor ? kiln_binary(g, KILN_MUL, n->operands[0], factor) : n;
 }
