@@ -2,9 +2,8 @@
 // because the running results of a whole tile wait in scratch memory between blocks.
 #include "codegen/emitter.h"
 
-static bool runs_now(const struct emitter *e, int instr) {
-  enum instr_kind kind = e->kernel->instrs[instr].kind;
-  return kind == INSTR_SCAN || (kind == INSTR_REDUCE && e->wanted[instr]);
+static bool has_running_result(const struct emitter *e, int instr) {
+  return e->kernel->instrs[instr].kind == INSTR_SCAN || is_wanted_reduction(e, instr);
 }
 
 static void open_inner_axes(struct emitter *e, struct nest *nest) {
@@ -27,7 +26,7 @@ static void clear_totals(struct emitter *e) {
   struct loop loop = loop_open(&e->ir, range.begin, range.end, s->lanes, (struct carry){0});
   bind_step(e, plain_step(s->vector_axis, s->lanes, 1), loop.index);
   EACH_INSTR(i, e) {
-    if (runs_now(e, i))
+    if (has_running_result(e, i))
       stash_store(e, &e->stashes[i], identity_of(e, &e->kernel->instrs[i], e->stashes[i].dtype, 1, s->lanes));
   }
   loop_close(&e->ir, &loop);
@@ -40,7 +39,7 @@ static void run_block(struct emitter *e, void *context) {
   const struct kernel *k = e->kernel;
   EACH_INSTR(i, e) {
     const struct instr *in = &k->instrs[i];
-    if (!runs_now(e, i)) continue;
+    if (!has_running_result(e, i)) continue;
     e->running[i] = in->kind == INSTR_SCAN ? stash_load(e, &e->stashes[i])
                                            : identity_of(e, in, in->dtype, e->step.parts, e->step.lanes);
   }
@@ -49,7 +48,7 @@ static void run_block(struct emitter *e, void *context) {
   run_wanted(e, NULL);
   nest_close(e, &nest);
   EACH_INSTR(i, e) {
-    if (!runs_now(e, i)) continue;
+    if (!has_running_result(e, i)) continue;
     const struct stash *stash = &e->stashes[i];
     stash_store(
         e, stash,
@@ -73,7 +72,7 @@ static void run_phase(struct emitter *e, int phase) {
   sweep_tile(e, scheduled_step(e), run_block, &block);
   loop_close(ir, &blocks);
   nest_close(e, &nest);
-  EACH_INSTR(i, e) e->stashes[i].written |= e->wanted[i] && e->kernel->instrs[i].kind == INSTR_REDUCE;
+  EACH_INSTR(i, e) e->stashes[i].written |= is_wanted_reduction(e, i);
   release_kept_values(e);
 }
 
@@ -84,7 +83,7 @@ static void run_short_rows(struct emitter *e, void *unused) {
   for (int phase = 0; phase < k->phase_count; phase++) {
     want_phase(e, phase);
     EACH_INSTR(i, e) {
-      if (runs_now(e, i))
+      if (has_running_result(e, i))
         e->running[i] = identity_of(e, &k->instrs[i], k->instrs[i].dtype, e->step.parts, e->step.lanes);
     }
     struct nest nest;
@@ -92,7 +91,7 @@ static void run_short_rows(struct emitter *e, void *unused) {
     run_wanted(e, NULL);
     nest_close(e, &nest);
     EACH_INSTR(i, e) {
-      if (runs_now(e, i) && k->instrs[i].kind == INSTR_REDUCE) set_value(e, i, e->running[i]);
+      if (is_wanted_reduction(e, i)) set_value(e, i, e->running[i]);
       e->running[i].count = 0;
     }
     release_kept_values(e);

@@ -408,7 +408,7 @@ void emit_product(struct emitter *e) {
   const struct schedule *s = e->schedule;
   axis_set cut_depth = kernel_cut_axes(k) & k->reduced;
   struct product p = {.e = e, .dtype = k->instrs[s->left].dtype, .deep = cut_depth != 0};
-  while (k->instrs[p.sum].kind != INSTR_REDUCE) p.sum++;
+  p.sum = (int)(kernel_only_reduction(k) - k->instrs);
   p.results = &e->stashes[p.sum];
   reserve_stashes(&p);
   units_open(e);

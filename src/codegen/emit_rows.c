@@ -4,15 +4,11 @@
 // before any begins the next, and their results are finished together, one row to a lane.
 #include "codegen/emitter.h"
 
-static bool is_reduced_now(const struct emitter *e, int instr) {
-  return e->wanted[instr] && e->kernel->instrs[instr].kind == INSTR_REDUCE;
-}
-
 static void start_running(struct emitter *e) {
   const struct schedule *s = e->schedule;
   EACH_INSTR(i, e) {
     const struct instr *in = &e->kernel->instrs[i];
-    if (is_reduced_now(e, i)) e->running[i] = identity_of(e, in, in->dtype, s->parts, s->lanes);
+    if (is_wanted_reduction(e, i)) e->running[i] = identity_of(e, in, in->dtype, s->parts, s->lanes);
     if (in->kind == INSTR_SCAN) e->running[i] = identity_of(e, in, in->dtype, 1, s->lanes);
   }
 }
@@ -39,7 +35,7 @@ static void sweep_row_in_blocks(struct emitter *e, int phase) {
   start_running(e);
   sweep_row(e, (struct range){loop.index, size_min(ir, size_plus(ir, loop.index, length), row.end)}, phase);
   EACH_INSTR(i, e) {
-    if (is_reduced_now(e, i))
+    if (is_wanted_reduction(e, i))
       e->totals[i] = add_to_total(e, i, e->totals[i], fold_parts(e, &e->kernel->instrs[i], e->running[i]));
   }
   loop_close(ir, &loop);
@@ -51,7 +47,7 @@ static void run_phase(struct emitter *e, int phase) {
   const struct schedule *s = e->schedule;
   bool blocked = false;
   EACH_INSTR(i, e) {
-    if (!s->block || !is_reduced_now(e, i)) continue;
+    if (!s->block || !is_wanted_reduction(e, i)) continue;
     e->totals[i] = identity_of(e, &k->instrs[i], total_type(e, &k->instrs[i]), 1, s->lanes);
     blocked = true;
   }
@@ -67,7 +63,7 @@ static void run_phase(struct emitter *e, int phase) {
   nest_close(e, &nest);
   EACH_INSTR(i, e) {
     const struct instr *in = &k->instrs[i];
-    if (!is_reduced_now(e, i)) {
+    if (!is_wanted_reduction(e, i)) {
       e->running[i].count = 0;
     } else if (blocked) {
       e->running[i] = emit_cast(&e->ir, e->totals[i], total_type(e, in), in->dtype);
@@ -89,7 +85,7 @@ static void run_row(struct emitter *e) {
     want_phase(e, phase);
     run_phase(e, phase);
     EACH_INSTR(i, e) {
-      if (is_reduced_now(e, i)) finish_reduction(e, i, e->running[i]);
+      if (is_wanted_reduction(e, i)) finish_reduction(e, i, e->running[i]);
     }
   }
   want_phase(e, AFTER_PHASES);
@@ -134,7 +130,7 @@ static void run_phase_on_block(struct emitter *e, int axis, int phase) {
   nest_deepen(e, &rows, axis, e->ranges[axis], (struct carry){0});
   run_phase(e, phase);
   EACH_INSTR(i, e) {
-    if (!is_reduced_now(e, i)) continue;
+    if (!is_wanted_reduction(e, i)) continue;
     kiln_dtype dtype = e->stashes[i].dtype;
     store_vector(ir, dtype, unfolded_row(e, i, size_sub(ir, e->indices[axis], e->ranges[axis].begin)),
                  to_memory_form(e, dtype, e->running[i]).parts[0]);
@@ -161,7 +157,7 @@ static void finish_phase_of_block(struct emitter *e, int axis, int phase) {
   struct scope scope = scope_open(e);
   bind_step(e, step, e->ranges[axis].begin);
   EACH_INSTR(i, e) {
-    if (is_reduced_now(e, i)) finish_reduction(e, i, load_unfolded_rows(e, i));
+    if (is_wanted_reduction(e, i)) finish_reduction(e, i, load_unfolded_rows(e, i));
   }
   if (phase == k->phase_count - 1) {
     want_phase(e, AFTER_PHASES);

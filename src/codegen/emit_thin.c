@@ -148,15 +148,13 @@ static LLVMValueRef reserve_totals(const struct thin *t, int lanes) {
 void emit_thin(struct emitter *e) {
   const struct kernel *k = e->kernel;
   const struct schedule *s = e->schedule;
-
   dim depth = s->tiles[innermost(k->reduced)];
   struct thin t = {.e = e,
+                   .sum = (int)(kernel_only_reduction(k) - k->instrs),
                    .row_axis = last_axis(s->row_axes),
                    .column_axis = innermost(s->column_axes),
                    .deep = !dim_is_constant(depth) || depth.constant > s->block || s->wide_sums};
-
   t.carry = (struct carry){t.tile, s->tile_rows * s->tile_columns};
-  while (k->instrs[t.sum].kind != INSTR_REDUCE) t.sum++;
   struct stash *totals = &e->stashes[t.sum];
   int lanes = thin_result_lanes(k);
   LLVMValueRef total_count = reserve_totals(&t, lanes);

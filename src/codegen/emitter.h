@@ -200,6 +200,7 @@ enum { ALL_PHASES = -1, AFTER_PHASES = -2 };
 // its last phase.
 void want_value(struct emitter *e, int instr);
 void want_phase(struct emitter *e, int phase);
+bool is_wanted_reduction(const struct emitter *e, int instr);
 void set_value(struct emitter *e, int instr, vec value);
 // Computes what the wanted instructions need, as far as the bound axes allow.
 void evaluate(struct emitter *e);

@@ -17,6 +17,10 @@ void want_phase(struct emitter *e, int phase) {
   }
 }
 
+bool is_wanted_reduction(const struct emitter *e, int instr) {
+  return e->wanted[instr] && e->kernel->instrs[instr].kind == INSTR_REDUCE;
+}
+
 void set_value(struct emitter *e, int instr, vec value) {
   e->values[instr] = value;
   e->known[e->known_count++] = instr;
@@ -114,7 +118,7 @@ void run_wanted(struct emitter *e, void *unused) {
   evaluate(e);
   EACH_INSTR(i, e) {
     const struct instr *in = &e->kernel->instrs[i];
-    if (e->wanted[i] && in->kind == INSTR_REDUCE) accumulate(e, i);
+    if (is_wanted_reduction(e, i)) accumulate(e, i);
     if (e->wanted[i] && instr_writes(in)) emit_store(e, in);
   }
 }

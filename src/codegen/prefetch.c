@@ -42,7 +42,6 @@ static bool gathers_rows(const struct emitter *e, const struct instr *in, int ax
 void prefetch_gathered_rows(struct emitter *e, int axis, LLVMValueRef index) {
   const struct ir *ir = &e->ir;
   const struct kernel *k = e->kernel;
-
   if (!e->schedule->is_large || e->step.axis != NONE || kernel_has(k, INSTR_SCAN) || e->schedule->vector_axis == NONE)
     return;
   EACH_INSTR(i, e) {

@@ -1,6 +1,7 @@
 // Reductions, scans and contractions.
 #include <string.h>
 
+#include "graph/compose.h"
 #include "graph/graph.h"
 #include "graph/ops.h"
 
@@ -15,14 +16,13 @@ bool graph_check_combiner(kiln_graph *g, kiln_op op, const node *x) {
          graph_fail(g, KILN_INVALID_ARGUMENT, "%s does not take %s", info->name, kiln_dtype_name(x->dtype));
 }
 
-// The cast goes under a view, where it can be folded into a weight.
-static node *widen(kiln_graph *g, node *x) {
-  kiln_dtype wide = dtype_for_arithmetic(x->dtype);
-  if (wide == x->dtype || x->kind != NODE_VIEW) return kiln_cast(g, x, wide);
+// Under a view, the cast can be folded into a weight.
+static node *widen_under_view(kiln_graph *g, node *x) {
+  if (dtype_for_arithmetic(x->dtype) == x->dtype || x->kind != NODE_VIEW) return graph_widen(g, x);
   // Only the view knows which of a strided input's memory exists.
   const node *viewed = x->operands[0];
-  if (viewed->kind == NODE_INPUT && g->inputs.items[viewed->port].port.strides) return kiln_cast(g, x, wide);
-  return graph_view(g, kiln_cast(g, x->operands[0], wide), x->rank, x->shape, x->maps);
+  if (viewed->kind == NODE_INPUT && g->inputs.items[viewed->port].port.strides) return graph_widen(g, x);
+  return graph_view(g, graph_widen(g, x->operands[0]), x->rank, x->shape, x->maps);
 }
 
 // Completes a reduction or a contraction that has its kind, op, axes and operands.
@@ -47,7 +47,7 @@ static node *add_reduction(kiln_graph *g, node draft) {
 
 node *graph_reduce(kiln_graph *g, kiln_op op, node *x, axis_set axes, bool keep_dims) {
   if (!graph_check_combiner(g, op, x)) return NULL;
-  node *wide = widen(g, x);
+  node *wide = widen_under_view(g, x);
   node *result =
       add_reduction(g, (node){.kind = NODE_REDUCE, .op = op, .axes = axes, .operands = &wide, .operand_count = 1});
   result = kiln_cast(g, result, x->dtype);
@@ -71,7 +71,7 @@ node *graph_contract(kiln_graph *g, node *a, node *b, axis_set axes) {
   }
   b = graph_expect_shape(g, b, a->rank, a->shape);
   if (!b) return NULL;
-  node *operands[] = {widen(g, a), widen(g, b)};
+  node *operands[] = {widen_under_view(g, a), widen_under_view(g, b)};
   return add_reduction(
       g, (node){.kind = NODE_CONTRACT, .op = KILN_ADD, .axes = axes, .operands = operands, .operand_count = 2});
 }
@@ -94,7 +94,7 @@ kiln_value *kiln_scan(kiln_graph *graph, kiln_op op, kiln_value *x, int axis, bo
   if (!graph_check_combiner(graph, op, x) || !graph_axis(graph, axis, x->rank, &axis)) return NULL;
   // A running sum cannot be summed in blocks, so it gets its accuracy from a wider type.
   bool sums_floats = op == KILN_ADD && dtype_is(x->dtype, TYPES_FLOAT);
-  node *running = sums_floats ? kiln_cast(graph, x, KILN_FLOAT64) : widen(graph, x);
+  node *running = sums_floats ? kiln_cast(graph, x, KILN_FLOAT64) : widen_under_view(graph, x);
   if (reverse) running = reversed(graph, running, axis);
   if (exclusive) running = shifted(graph, op, running, axis);
   if (running && !dim_is(x->shape[axis], 1)) {

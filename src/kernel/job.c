@@ -89,7 +89,6 @@ static void code_schedule(struct codec *c, const struct kernel *k, struct schedu
   CODE(c, s->left, 0, k->instr_count - 1);
   CODE(c, s->right, 0, k->instr_count - 1);
   CODE(c, s->depth_axis, 0, k->axis_count - 1);
-
   CODE(c, s->left_access, 0, LEFT_PACKED_ALONG_ROWS);
   CODE(c, s->packed_rows, 0, INT_MAX);
   CODE(c, s->right_is_packed, 0, 1);
