@@ -9,7 +9,8 @@ static LLVMValueRef checked(struct sizes *s, const char *intrinsic, LLVMValueRef
 }
 
 LLVMValueRef sizes_value(struct sizes *s, dim d) {
-  LLVMValueRef sum = dim_is_constant(d) ? size_constant(s->ir, d.constant) : table_get(&s->known, &d, sizeof d);
+  if (dim_is_constant(d)) return size_constant(s->ir, d.constant);
+  LLVMValueRef sum = table_get(&s->known, &d, sizeof d);
   if (sum) return sum;
   if (d.constant) sum = size_constant(s->ir, d.constant);
   for (const struct dim_term *term = d.expression->terms; term != d.expression->terms + d.expression->count; term++) {

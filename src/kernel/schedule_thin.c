@@ -157,7 +157,8 @@ static void choose_units(struct kernel *k, double cycles) {
 double schedule_thin(struct kernel *k) {
   struct schedule *s = &k->schedule;
   const struct instr *sum = kernel_only_reduction(k);
-  double cycles = sum && __builtin_popcount(k->reduced) == 1 && kernel_kept_axes(k) ? choose_tile(k, sum) : INFINITY;
+  if (!sum || __builtin_popcount(k->reduced) != 1) return INFINITY;
+  double cycles = choose_tile(k, sum);
   if (isinf(cycles)) return cycles;
   s->kind = SCHEDULE_THIN;
   cycles += memory_bytes(k) / MEMORY_BYTES_PER_CYCLE;

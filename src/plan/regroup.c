@@ -117,7 +117,7 @@ static node *transpose_thin_operand(kiln_graph *g, const struct target *target, 
   double reuse = dim_estimate(&g->dims, right->count) / dim_estimate(&g->dims, source->count);
   double depth = dim_estimate(&g->dims, right->count) / dim_estimate(&g->dims, n->count);
   if (!dim_is_constant(columns) || columns.constant < 2 || 4 * columns.constant > 3 * lanes) return n;
-  if (reuse < FEWEST_REUSES || depth < lanes || runs_along_depth(right, n->axes) ||
+  if (reuse < FEWEST_REUSES || depth < (double)lanes || runs_along_depth(right, n->axes) ||
       !runs_along_depth(n->operands[0], n->axes))
     return n;
   return graph_contract(g, n->operands[0], with_summed_axes_last(g, right, n->axes), n->axes);
