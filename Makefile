@@ -14,7 +14,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-f
 export KILN_BUILD_DIR := $(abspath $(BUILD))
 export KILN_MODELS_DIR KILN_BENCH_PYTHON
 
-.PHONY: all demo mpi python test test-corpus test-models test-clients bench-mindspore bench-serve soak lint format sanitize bench sweep peers models clean
+.PHONY: all demo mpi python test test-corpus test-models test-clients bench-mindspore check-gpu bench-serve soak lint format sanitize bench sweep peers models clean
 .PHONY: decoders bench-generate
 .NOTPARALLEL: # Ninja uses every core, and apt allows one caller.
 
@@ -35,7 +35,7 @@ test: packages-test $(BUILD)/mpi.configured python $(BUILD)/clients/futhark-serv
 	$(BIN)/pytest -n 2
 
 test-corpus: packages-test all $(VENV)/test.installed
-	$(BIN)/pytest -n 2 tests/test_corpus.py --whole-corpus
+	$(BIN)/pytest -n 2 tests/test_corpus.py tests/gpu/test_gpu_server.py --whole-corpus
 
 test-models: python models decoders
 	$(BIN)/pytest tests/test_onnx_real_models.py tests/test_generate_real_models.py --models $(KILN_MODELS_DIR)
@@ -88,6 +88,9 @@ soak: python
 bench-generate: python decoders
 	$(BIN)/python bench/generate.py $(KILN_MODELS_DIR)/*-optimum
 	$(BUILD)/kiln-queue-bench
+
+check-gpu: packages-peers python $(VENV)/gpu/installed
+	KILN_BENCH_PYTHON=$(abspath $(VENV))/gpu/bin/python $(BIN)/python bench/gpu.py $(PARTS:%=--part %)
 
 # Installs nothing if KILN_BENCH_PYTHON names another interpreter.
 peers: $(if $(filter $(VENV)/peers/%,$(KILN_BENCH_PYTHON)),$(VENV)/peers/installed)

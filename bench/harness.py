@@ -73,6 +73,8 @@ def relative_error(actual: Array, expected: Array) -> float:
 class Process:
     """A system, which starts with empty caches when it is first asked for something, and again after a crash."""
 
+    script = "systems.py"
+
     def __init__(self, name: str, folder: Path) -> None:
         self.name, self.folder = name, Path(tempfile.mkdtemp(prefix=name, dir=folder))
         self.child: subprocess.Popen[bytes] | None = None
@@ -90,7 +92,7 @@ class Process:
             "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "cache"),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",  # A pool of compilers would be starting while others are timed.
         }
-        command = [python, Path(__file__).with_name("systems.py"), self.name]
+        command = [python, Path(__file__).with_name(self.script), self.name]
         self.child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
         try:
             first = make_job(FIRST_GRAPH, self.folder)
@@ -158,7 +160,7 @@ class Harness:
     def _build_and_check(self, name: str, job: Job, builds: int) -> Json:
         process, path = self.processes[name], self.folder / "results.npz"
         # Inductor keeps what it has built on disk, so only its first build is cold.
-        seconds = process.ask("prepare", job.model, job.sources, job.inputs, 1 if name == "inductor" else builds)
+        seconds = process.ask("prepare", job.model, job.sources, job.inputs, 1 if "inductor" in name else builds)
         process.ask("save_results", path)
         with np.load(path) as results:
             error = np.max([relative_error(*pair) for pair in zip(results.values(), job.expected, strict=True)])

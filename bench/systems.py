@@ -217,10 +217,10 @@ class NumPy(System):
 SYSTEMS = {"kiln": Kiln, "onnxruntime": OnnxRuntime, "xla": Xla, "inductor": Inductor, "numpy": NumPy}
 
 
-def main() -> None:
+def main(systems: dict[str, Any]) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not land among the replies.
-    system = SYSTEMS[sys.argv[1]]()
+    system = systems[sys.argv[1]]()
     while sys.stdin.buffer.peek():  # type: ignore[union-attr]
         method, arguments = pickle.load(sys.stdin.buffer)
         reply: tuple[str | None, Any]
@@ -234,4 +234,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(SYSTEMS)

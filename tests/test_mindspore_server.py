@@ -146,7 +146,7 @@ def dynamic():
         (scaling("a/b"), "'a/b' is not"),
         (scaling("x" * 300), "is not 1 to"),
         (scaling(process="aicore"), "'aicore'"),
-        (scaling(process="cuda"), "'cuda'"),
+        (scaling(process="opencl"), "'opencl'"),
         (scaling(target_info={"arch": "arm"}), "32-bit"),
         (unknown_op("odd"), "declined odd: unsupported op: 'Mystery'"),
         (unknown_op("own", "Custom"), "'Custom'"),

@@ -4,6 +4,7 @@
 """
 
 from kiln._batch import compile_parallel
+from kiln._cuda import CudaArray, cuda_stream
 from kiln._errors import ArgumentError, BatchError, Error, TraceError
 from kiln._generate import Decoder, Generator, Step, generate
 from kiln._jit import Jitted, jit
@@ -14,6 +15,7 @@ from kiln._queue import KvSignal, SignalQueue, TokenMessage, TokenQueue
 __all__ = [
     "ArgumentError",
     "BatchError",
+    "CudaArray",
     "Decoder",
     "Error",
     "Generator",
@@ -27,6 +29,7 @@ __all__ = [
     "TokenQueue",
     "TraceError",
     "compile_parallel",
+    "cuda_stream",
     "generate",
     "jit",
     "load",

@@ -12,6 +12,7 @@ import numpy as np
 
 from kiln import _native
 from kiln._context import Explanation, context_for, explanation_number
+from kiln._cuda import try_on_device
 
 
 class Port(NamedTuple):
@@ -57,6 +58,7 @@ class Module(_native.Module):
 
     __module__ = "kiln"
     __signature__ = _OfInstances()
+    _try_on_device = try_on_device
 
     def __init__(self, context: _native.Context, source: str | bytes, target: str, tune: bool) -> None:
         self._context = context
@@ -73,7 +75,7 @@ class Module(_native.Module):
 
     @property
     def target(self) -> str:
-        """The CPU that it is compiled for."""
+        """The CPU or GPU that it is compiled for."""
         return self._target()
 
     @property
@@ -128,7 +130,8 @@ def load(
         model: The path of an ONNX model, an AKG description or a .kiln module; or the bytes of one of the first two.
             A .kiln file holds native code, so load only those that you trust.
         threads: How many threads run kernels. The default is KILN_NUM_THREADS, or else every usable CPU.
-        target: An LLVM CPU name, such as "x86-64-v3", to save a module for other machines.
+        target: An LLVM CPU name, such as "x86-64-v3", to save a module for other machines. Or "cuda", or
+            "cuda:sm_90" and the like: the module then takes CUDA tensors, and copies any others to the GPU and back.
         tune: Whether to search for the schedules that are fastest on this machine. No result changes.
     """
     source = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else os.fsdecode(model)

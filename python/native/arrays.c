@@ -60,6 +60,19 @@ static bool check_not_negated(PyObject *tensor) {
   return !PyErr_Occurred();
 }
 
+// For when NumPy has refused a tensor. Its message would not say what to do.
+static void explain_if_on_gpu(PyObject *tensor) {
+  PyObject *type, *refusal, *traceback;
+  PyErr_Fetch(&type, &refusal, &traceback);
+  PyObject *place = PyObject_CallMethod(tensor, "__dlpack_device__", NULL);
+  int kind = 0, number;
+  if (place && PyTuple_Check(place)) PyArg_ParseTuple(place, "ii", &kind, &number);
+  Py_XDECREF(place);
+  PyErr_Restore(type, refusal, traceback);
+  if (kind == DL_CUDA)
+    PyErr_SetString(PyExc_ValueError, "it is on a GPU, so it needs a model loaded with target=\"cuda\"");
+}
+
 PyArrayObject *array_of_object(PyObject *object) {
   if (PyArray_Check(object)) return (PyArrayObject *)Py_NewRef(object);
   if (PyArray_IsScalar(object, Generic)) {
@@ -75,6 +88,7 @@ PyArrayObject *array_of_object(PyObject *object) {
   PyObject *numpy = PyImport_ImportModule("numpy");
   PyObject *array = numpy ? PyObject_CallMethod(numpy, "from_dlpack", "(O)", object) : NULL;
   Py_XDECREF(numpy);
+  if (!array) explain_if_on_gpu(object);
   return (PyArrayObject *)array;
 }
 

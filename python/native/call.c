@@ -20,7 +20,8 @@ static bool call_module(module_object *self, kiln_tensor *tensors, uint64_t shap
   kiln_status status =
       kiln_call(self->module, tensors, self->input_count, tensors + self->input_count, self->output_count, &err);
   if (thread) {
-    bool quick = status == KILN_OK && !self->specialises && nanoseconds() - start < QUICK_NANOSECONDS;
+    bool quick =
+        status == KILN_OK && !self->specialises && !self->is_for_gpu && nanoseconds() - start < QUICK_NANOSECONDS;
     PyEval_RestoreThread(thread);
     if (quick) *known_quick = shapes;
   }
@@ -72,6 +73,11 @@ static PyObject *run_with(module_object *self, PyObject *const *inputs, PyObject
 }
 
 PyObject *module_run(module_object *self, PyObject *const *inputs, PyObject *const *outs) {
+  if (self->is_for_gpu) {
+    PyObject *result = module_try_on_device(self, inputs, outs);
+    if (result != Py_NotImplemented) return result;
+    Py_DECREF(result);
+  }
   size_t count = self->input_count + self->output_count;
   if (count <= FEW) {
     kiln_tensor tensors[FEW];

@@ -145,6 +145,7 @@ static PyObject *module_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
   }
   self->vectorcall = module_vectorcall;
   self->module = module;
+  self->is_for_gpu = strncmp(kiln_module_signature(module)->target, "cuda", strlen("cuda")) == 0;
   if (!open_ports(self)) Py_CLEAR(self);
   return (PyObject *)self;
 }
@@ -202,6 +203,7 @@ static PyObject *module_save(module_object *self, PyObject *argument) {
 static PyMethodDef module_methods[] = {
     {"_ports", AS_METHOD(module_ports), METH_O, NULL},
     {"_target", AS_METHOD(module_target), METH_NOARGS, NULL},
+    {"_call_on_device", module_call_on_device, METH_VARARGS, NULL},
     {"_save", AS_METHOD(module_save), METH_O, NULL},
     {0},
 };

@@ -93,8 +93,8 @@ PyMODINIT_FUNC PyInit__native(void) {
   bool sound = module && PyModule_AddStringConstant(module, "VERSION", KILN_VERSION) == 0 &&
                PyModule_AddFunctions(module, queue_functions) == 0 &&
                PyModule_AddFunctions(module, generate_functions) == 0;
-  PyTypeObject *types[] = {&context_type, &module_type,  &graph_type,      &value_type,
-                           &dim_type,     &variant_type, &dispatcher_type, NULL};
+  PyTypeObject *types[] = {&context_type, &module_type,     &graph_type,         &value_type, &dim_type,
+                           &variant_type, &dispatcher_type, &device_memory_type, NULL};
   for (PyTypeObject **type = types; sound && *type; type++) sound = PyModule_AddType(module, *type) == 0;
   if (!sound) Py_CLEAR(module);
   return module;

@@ -85,7 +85,7 @@ typedef struct {
   vectorcallfunc vectorcall;
   kiln_module *module;
   size_t input_count, output_count;
-  bool specialises;
+  bool specialises, is_for_gpu;
   struct port_view *ports;                      // The inputs, then the outputs.
   PyObject *input_numbers;                      // By name.
   uint64_t quick_shapes[1 << QUICK_SHAPE_BITS]; // Hashes of input shapes on which a call took next to no time.
@@ -127,6 +127,16 @@ PyObject *list_of_integers(const int64_t *items, size_t count);
 // Calls the module. `outs` is NULL, or has the caller's array or None for each output. Gives one array, or a tuple.
 PyObject *module_run(module_object *self, PyObject *const *inputs, PyObject *const *outs);
 PyObject *module_vectorcall(PyObject *callable, PyObject *const *args, size_t flagged_count, PyObject *keywords);
+
+// ---- cuda.c ----
+
+enum { DL_CUDA = 2 }; // DLPack's number for that kind of device.
+
+extern PyTypeObject device_memory_type;
+
+// As module_run(), but gives NotImplemented if no tensor is on a GPU.
+PyObject *module_try_on_device(module_object *self, PyObject *const *inputs, PyObject *const *outs);
+PyObject *module_call_on_device(PyObject *object, PyObject *args);
 
 // ---- graph.c ----
 

@@ -45,7 +45,7 @@ static kiln_status check_target(const kiln_module *module, const kiln_compile_op
   if (!options || !options->target || strcmp(options->target, "host") == 0) return KILN_OK;
   const struct target *wanted;
   TRY(target_find(options->target, &wanted, err));
-  if (wanted == module->parts.target) return KILN_OK;
+  if (wanted == module->parts.target || (module->cuda && strcmp(options->target, "cuda") == 0)) return KILN_OK;
   return kiln_fail(err, KILN_INVALID_ARGUMENT,
                    "the module is compiled for %s; to get %s, compile the model it came from",
                    module->parts.target->name, wanted->name);

@@ -1,5 +1,6 @@
 #include "base/target.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #ifdef __x86_64__
@@ -98,6 +99,16 @@ kiln_status target_find(const char *name, const struct target **out, kiln_error 
                    "unknown target '%.64s'; use host, x86-64, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, or LLVM's name "
                    "for a 64-bit x86 or Arm CPU; or cuda, or one of cuda:sm_60 to cuda:sm_121",
                    name);
+}
+
+const struct target *target_for_gpu(int capability) {
+  const struct target *found = NULL;
+  char name[32];
+  for (; !found && capability > 0; capability--) {
+    snprintf(name, sizeof name, "cuda:sm_%d", capability);
+    target_find(name, &found, NULL);
+  }
+  return found;
 }
 
 bool target_runs_here(const struct target *target) {

@@ -24,6 +24,8 @@ struct target {
 // `name` is "host" (or NULL), a target's name, or an LLVM CPU name, which stands for the best level that it has.
 // "cuda" is "cuda:sm_75", whose PTX every later GPU runs too.
 kiln_status target_find(const char *name, const struct target **out, kiln_error *err);
+// The newest target that a GPU of this compute capability, such as 86, can run. NULL if there is none.
+const struct target *target_for_gpu(int capability);
 static inline bool target_is_gpu(const struct target *target) { return target->architecture == ARCH_CUDA; }
 // Whether this CPU runs its code.
 bool target_runs_here(const struct target *target);

@@ -2,6 +2,7 @@
 
 #include <ftw.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -10,6 +11,7 @@
 #include "cli/peaks.h"
 #include "cli/terminal.h"
 #include "cli/text.h"
+#include "runtime/cuda_driver.h"
 
 enum { LOAD_SAMPLES = 5 };
 static const double default_seconds = 0.5;
@@ -99,6 +101,17 @@ static kiln_status prepare_and_time(const struct settings *settings, struct call
   return time_calls(call, settings->seconds ? settings->seconds : default_seconds, result, err);
 }
 
+// A call from here copies its tensors to the GPU and back, so only its kernels count.
+static kiln_status rate_on_gpu(struct bench *bench, struct model_result *result, kiln_error *err) {
+  result->is_on_gpu = true;
+  result->run_seconds = 0;
+  for (struct kernel_result *kernel = result->kernels; kernel != result->kernels + result->kernel_count; kernel++) {
+    result->run_seconds += kernel->seconds;
+    TRY(cuda_peaks((size_t)kernel->last.bytes, &kernel->bytes_per_second_limit, &bench->results.flops_limit, err));
+  }
+  return KILN_OK;
+}
+
 static kiln_status time_running(struct bench *bench, const kiln_module *module, struct model_result *result,
                                 kiln_error *err) {
   bench->has_fresh_workers = false; // Idle ones exit.
@@ -106,6 +119,7 @@ static kiln_status time_running(struct bench *bench, const kiln_module *module, 
   kiln_status status = prepare_and_time(bench->settings, &call, result, err);
   call_release(&call);
   if (status != KILN_OK) return kiln_wrap(err, status, "%s", result->path);
+  if (strncmp(result->target, "cuda", strlen("cuda")) == 0) return rate_on_gpu(bench, result, err);
 
   bench->results.flops_limit = peak_flops(&bench->peaks);
   for (size_t k = 0; k < result->kernel_count; k++) {
@@ -181,7 +195,7 @@ const struct command bench_command = {
         "Sets each kernel's GB/s beside that of a copy of as many bytes, and its GFLOP/s beside the\n"
         "FMA peak, both measured now on as many threads. Inputs that are not given are random.",
     .options = {OPTION_JSON, OPTION_TRACE, OPTION_SECONDS, OPTION_COMPILE_ONLY, OPTION_INPUT, OPTION_SEED, OPTION_SIZE,
-                OPTION_THREADS, OPTION_TARGET, OPTION_UNFUSED, OPTION_TUNE, OPTION_TUNE_SECONDS},
+                OPTION_THREADS, OPTION_DEVICE, OPTION_TARGET, OPTION_UNFUSED, OPTION_TUNE, OPTION_TUNE_SECONDS},
     .first_operand = "MODEL",
     .takes_more_operands = true,
     .run = run_bench,

@@ -16,8 +16,8 @@ struct kernel_result {
 
 struct model_result {
   const char *path, *target;
-  const char *error; // If not NULL, nothing but the path is valid.
-  bool was_compiled; // False for a .kiln module.
+  const char *error;            // If not NULL, nothing but the path is valid.
+  bool is_on_gpu, was_compiled; // False for a .kiln module.
   struct interval compile, load, last_call;
   size_t calls; // 0 if it was only compiled.
   double run_seconds;

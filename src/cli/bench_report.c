@@ -80,8 +80,10 @@ void print_model_result(const struct bench_results *results, const struct model_
   printf("  load     %8s  from %s\n", format_seconds(model->load.seconds),
          model->was_compiled ? "a warm cache" : "the module");
   if (model->calls) {
-    printf("  run      %8s  median of %zu calls on %s\n", format_seconds(model->run_seconds), model->calls,
-           format_count((size_t)results->threads, "thread"));
+    const char *threads = format_count((size_t)results->threads, "thread");
+    printf("  run      %8s  %s\n", format_seconds(model->run_seconds),
+           model->is_on_gpu ? "in its kernels, without copies to and from the GPU"
+                            : format_text("median of %zu calls on %s", model->calls, threads));
     if (model->kernel_count) print_kernels(results, model);
   }
   fflush(stdout);

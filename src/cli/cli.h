@@ -27,7 +27,7 @@ struct settings {
   size_list sizes;
   kiln_context_options context;
   kiln_compile_options compile;
-  const char *output_dir, *trace_path;
+  const char *device, *output_dir, *trace_path;
   const char *parameter, *tuning_path, *ignored;
   bool log, profile, print_parameters;
   size_t memory_bytes;
@@ -53,6 +53,7 @@ enum option_id {
   OPTION_NONE,
   OPTION_ASM,
   OPTION_COMPILE_ONLY,
+  OPTION_DEVICE,
   OPTION_DOT,
   OPTION_HELP,
   OPTION_INPUT,
@@ -118,7 +119,7 @@ enum option_id {
   OPTION_DEFAULT_THREAD_BLOCK_SIZE,
   OPTION_DEFAULT_THRESHOLD,
   OPTION_DEFAULT_TILE_SIZE,
-  OPTION_DEVICE,
+  OPTION_FUTHARK_DEVICE,
   OPTION_LOG,
   OPTION_NUM_THREADS,
   OPTION_PARAM,

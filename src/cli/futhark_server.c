@@ -100,7 +100,7 @@ const struct command futhark_server_command = {
                 OPTION_PARAM,
                 OPTION_TUNING,
                 OPTION_CACHE_FILE,
-                OPTION_DEVICE,
+                OPTION_FUTHARK_DEVICE,
                 OPTION_DEFAULT_THRESHOLD,
                 OPTION_DEFAULT_THREAD_BLOCK_SIZE,
                 OPTION_DEFAULT_GRID_SIZE,

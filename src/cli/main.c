@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <string.h>
 
-#include "cli/cli.h"
+#include "cli/device.h"
 #include "cli/terminal.h"
 
 static const struct command *const commands[] = {
@@ -35,6 +35,7 @@ static enum exit_status run_named(const char *name, int argc, char **argv) {
     if (strcmp(commands[i]->name, name) != 0) continue;
     struct settings settings;
     enum exit_status status = options_parse(commands[i], argc, argv, &settings);
+    if (status == EXIT_OK && !settings.help) status = choose_device(&settings);
     if (status != EXIT_OK) return status;
     if (!settings.help) return commands[i]->run(&settings);
     options_print_help(commands[i]);

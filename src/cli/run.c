@@ -111,8 +111,8 @@ const struct command run_command = {
         "With -o, writes each output, and each input that the model assigns to, to\n"
         "DIR/<name>.npy. Without it, prints a summary of them.\n\n"
         "Under mpirun, --split shares the rows of some inputs among the ranks.",
-    .options = {OPTION_OUTPUT, OPTION_RANDOM, OPTION_SEED, OPTION_SIZE, OPTION_SPLIT, OPTION_THREADS, OPTION_TARGET,
-                OPTION_UNFUSED, OPTION_TUNE, OPTION_TUNE_SECONDS},
+    .options = {OPTION_OUTPUT, OPTION_RANDOM, OPTION_SEED, OPTION_SIZE, OPTION_SPLIT, OPTION_THREADS, OPTION_DEVICE,
+                OPTION_TARGET, OPTION_UNFUSED, OPTION_TUNE, OPTION_TUNE_SECONDS},
     .first_operand = "MODEL",
     .takes_more_operands = true,
     .run = run,

@@ -131,6 +131,15 @@ kiln_status cuda_leave(const struct cuda_visit *visit, kiln_status status) {
   return status;
 }
 
+kiln_status cuda_usual_target(int device, const char **out, kiln_error *err) {
+  enum { USUAL_CAPABILITY = 75 };
+  struct cuda_visit visit;
+  TRY(cuda_enter((kiln_cuda_stream){.device = device}, &visit, err));
+  const struct target *own = target_for_gpu(visit.device->capability);
+  *out = own && visit.device->capability < USUAL_CAPABILITY ? own->name : "cuda";
+  return cuda_leave(&visit, KILN_OK);
+}
+
 kiln_status cuda_allocate(const struct cuda_visit *visit, size_t size, cuda_address *out, kiln_error *err) {
   cuda_result result = visit->driver->allocate(out, size ? size : 1, visit->device->pool, visit->queue);
   if (result) *out = 0;

@@ -98,6 +98,8 @@ kiln_status cuda_enter(kiln_cuda_stream stream, struct cuda_visit *out, kiln_err
 kiln_status cuda_leave(const struct cuda_visit *visit, kiln_status status);
 // This thread's own stream on the device that it has chosen.
 kiln_cuda_stream cuda_own_stream(void);
+// "cuda", unless the device is too old for that.
+kiln_status cuda_usual_target(int device, const char **out, kiln_error *err);
 // KILN_OK, or "the CUDA driver cannot <action>: <its reason>".
 kiln_status cuda_check(cuda_result result, const char *action, kiln_error *err);
 

@@ -131,7 +131,7 @@ def test_the_order_of_calls(server):
         caller.compile(echo("A:1"))
     with pytest.raises(RefusedError, match=r"^unknown transformer type é\?$"):
         caller.build("éé")
-    assert caller.build("gpu0").compile(echo("A:1")) == 0
+    assert caller.build("cpu1").compile(echo("A:1")) == 0
     for computation in (0, 1, -1):
         with pytest.raises(RefusedError, match=f"^unknown computation id {computation}$"):
             caller.results(computation)

@@ -11,8 +11,10 @@ enum {
   INSTRUCTIONS_PER_TICK = 45000,
   SATURATING_BLOCKS = 128,
   CACHED_BYTES = 4 << 20, // An access whose lanes lie far apart costs less within this.
-  MOST_CODE = 1600,       // For all of a thread's points, in simple instructions.
-  LIBRARY_COST = 40,      // An op that costs this much is a function of libdevice.
+  CACHE_SPEEDUP = 4,
+  JOIN_INSTRUCTIONS = 4, // For each halving of a team.
+  MOST_CODE = 1600,      // For all of a thread's points, in simple instructions.
+  LIBRARY_COST = 40,     // An op that costs this much is a function of libdevice.
 };
 
 double gpu_time(double blocks, double bytes, double instructions) {
@@ -28,15 +30,25 @@ static double stride_of(const struct kernel *k, const struct instr *in, int axis
   return axis == NONE ? 0 : fabs(dim_estimate(k->dims, in->steps[axis]));
 }
 
+// What a thread reads again for other rows comes from the caches, which are only so much faster than memory.
+static double traffic_of(const struct kernel *k, const struct instr *in) {
+  double own = bytes_of(k, in), stride = stride_of(k, in, k->schedule.vector_axis);
+  double asked = estimated_volume(k, kernel_axes(k)) * (double)kiln_dtype_size(in->dtype);
+  bool is_spread = stride > 1 && in->route != ROUTE_TRANSPOSED;
+  double bytes = in->axes & k->reduced ? fmax(own, asked / CACHE_SPEEDUP) : own;
+  return bytes * (is_spread ? fmin(stride, own > CACHED_BYTES ? 4 : 2) : 1);
+}
+
 double gpu_streaming_time(const struct kernel *k, double blocks) {
-  double bytes = 0;
+  double bytes = 0, instructions = 0, volume = estimated_volume(k, kernel_axes(k));
+  double members = fmin(volume, blocks * GPU_THREADS * (k->schedule.kind == SCHEDULE_COLUMNS ? k->schedule.lanes : 1));
   for (const struct instr *in = k->instrs; in != k->instrs + k->instr_count; in++) {
-    if (in->buffer == NONE) continue;
-    double own = bytes_of(k, in), stride = stride_of(k, in, k->schedule.vector_axis);
-    bool is_spread = stride > 1 && in->route != ROUTE_TRANSPOSED;
-    bytes += own * (is_spread ? fmin(stride, own > CACHED_BYTES ? 4 : 2) : 1);
+    if (in->buffer != NONE) bytes += traffic_of(k, in);
+    bool is_per_row = k->reduced && !(in->axes & k->reduced) && in->kind != INSTR_REDUCE;
+    instructions += instr_cost(k, in) * (is_per_row ? estimated_volume(k, kernel_kept_axes(k)) : volume);
+    if (in->kind == INSTR_REDUCE) instructions += members * JOIN_INSTRUCTIONS * log2(k->schedule.gpu.team);
   }
-  return gpu_time(blocks, bytes, estimated_volume(k, kernel_axes(k)) * cost_along(k, kernel_axes(k)));
+  return gpu_time(blocks, bytes, instructions);
 }
 
 int gpu_fastest_axis(const struct kernel *k, axis_set axes) {

@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #include "import/protobuf.h"
+#include "runtime/cuda_driver.h"
 #include "runtime/module.h"
 
 enum { MAX_COMPUTATIONS = 1 << 16, OVERHEAD_BYTES = 64 << 10, SLOT_BYTES = 1 << 10 };
@@ -26,6 +27,13 @@ void backend_clear(struct backend *backend) {
   for (size_t i = 0; i < backend->variables.count; i++) held_release(&backend->variables.items[i]->contents);
   arena_free(&backend->arena);
   *backend = (struct backend){backend->feeder, backend->ranks, backend->identity, .seed = backend->seed};
+}
+
+kiln_status backend_use_gpu(struct backend *backend, unsigned long number, kiln_error *err) {
+  int count;
+  TRY(kiln_cuda_device_count(&count, err));
+  backend->gpu = (int)(number % (unsigned)count);
+  return cuda_usual_target(backend->gpu, &backend->options.target, err);
 }
 
 struct computation *backend_find(const struct backend *backend, int32_t id) {
@@ -162,7 +170,8 @@ static kiln_status build(struct backend *backend, struct computation *c, const s
   TRY(allocate_arrays(c, err));
   for (size_t i = 0; i < program->stages.count; i++) {
     if (!program->stages.items[i].graph) continue;
-    TRY(kiln_compile(backend->feeder->budget->context, program->stages.items[i].graph, NULL, &c->modules[i], err));
+    TRY(kiln_compile(backend->feeder->budget->context, program->stages.items[i].graph, &backend->options,
+                     &c->modules[i], err));
     TRY(charge(backend, c, c->modules[i]->image.bytes.size, err));
   }
   hetr_program_drop_graphs(program);
@@ -173,7 +182,7 @@ kiln_status backend_compile(struct backend *backend, int32_t id, const Hetr__Com
                             size_t part_count, kiln_error *err) {
   struct computation *c = malloc(sizeof *c);
   if (!c) return kiln_no_memory(err);
-  *c = (struct computation){.seconds = INFINITY};
+  *c = (struct computation){.seconds = INFINITY, .is_on_gpu = backend->options.target != NULL};
   struct hetr_upload upload = {parts, part_count, ranks_self(backend->ranks), ranks_count(backend->ranks)};
   kiln_status status = build(backend, c, &upload, err);
   c->channel = XXH3_64bits((uint64_t[]){backend->identity, (uint64_t)id, c->program.fingerprint}, 3 * sizeof(uint64_t));

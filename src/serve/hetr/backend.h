@@ -3,6 +3,7 @@
 #define KILN_SERVE_HETR_BACKEND_H
 
 #include "import/hetr/hetr.h"
+#include "kiln/cuda.h"
 #include "ranks/ranks.h"
 #include "serve/hetr/feeding.h"
 #include "serve/net/rpc.h"
@@ -26,6 +27,7 @@ struct computation {
   struct block **results; // One for each return, or NULL.
   Hetr__Reply reply;      // Points into them.
 
+  bool is_on_gpu;
   bool is_shared; // With other ranks.
   bool out_of_step;
   uint64_t channel, runs;
@@ -36,6 +38,8 @@ struct backend {
   struct ranks *ranks;
   uint64_t identity; // The same on every rank.
   uint64_t seed, draws;
+  kiln_compile_options options;            // They have a target if it computes on a GPU,
+  int gpu;                                 // which is this one.
   LIST(struct computation *) computations; // By id. NULL where the upload failed.
   struct table variables_by_key;
   LIST(struct variable *) variables;
@@ -44,6 +48,8 @@ struct backend {
 
 // ---- backend.c ----
 
+// Takes the GPU with this number, counting round the machine's.
+kiln_status backend_use_gpu(struct backend *backend, unsigned long number, kiln_error *err);
 // Takes the next id, which backend_compile() may then fill.
 kiln_status backend_take_id(struct backend *backend, int32_t *out, kiln_error *err);
 kiln_status backend_compile(struct backend *backend, int32_t id, const Hetr__ComputationRequest *const *parts,

@@ -24,7 +24,7 @@ static kiln_status read_value(const Hetr__Value *value, kiln_tensor *out, kiln_e
 }
 
 double computation_estimate(const struct computation *c, const Hetr__FeedInputRequest *request) {
-  if (c->is_shared || c->program.prints.count) return WORK_WAITS;
+  if (c->is_shared || c->is_on_gpu || c->program.prints.count) return WORK_WAITS;
   double seconds = isinf(c->seconds) ? first_run_seconds : c->seconds;
   for (size_t i = 0; i < request->n_values && i < c->program.feeds.count; i++) {
     const kiln_tensor *type = &c->program.slots.items[c->program.feeds.items[i]].type;
@@ -91,6 +91,7 @@ static kiln_status compute(struct run *run, const struct hetr_stage *stage, cons
     TRY(held_create(run->backend->feeder->budget, &run->slots[slot].type, &c->slots[slot], err));
     outputs[i] = tensor_in(run, slot);
   }
+  kiln_cuda_choose_device(run->backend->gpu);
   return budget_call(run->backend->feeder->budget, module, inputs, stage->inputs.count, outputs, stage->outputs.count,
                      err);
 }

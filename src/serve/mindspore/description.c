@@ -4,6 +4,7 @@
 
 #include "import/json.h"
 #include "import/tbe/tbe.h"
+#include "serve/mindspore/gpu.h"
 
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
@@ -56,8 +57,9 @@ static const struct target *x86_level(const json_t *info) {
 kiln_status description_target(const json_t *description, const struct target **out, kiln_error *err) {
   const struct target *host = *out = level("host");
   if (tbe_describes(description)) return KILN_OK;
+  if (json_says(description, "process", "cuda")) return gpu_description_target(description, out, err);
   if (!json_says(description, "process", "cpu")) {
-    return kiln_fail(err, KILN_UNIMPLEMENTED, "its 'process' is '%.32s', but Kiln builds only for 'cpu'",
+    return kiln_fail(err, KILN_UNIMPLEMENTED, "its 'process' is '%.32s', but Kiln builds only for 'cpu' and 'cuda'",
                      text_or_empty(description, "process"));
   }
   const json_t *info = json_object_get(description, "target_info");

@@ -12,7 +12,7 @@ enum client { CLIENT_UNKNOWN, CLIENT_AKG, CLIENT_AKG_V2 };
 
 // The name of its files. It is an error if that could mean anything but a file in the folder.
 kiln_status description_name(const json_t *description, char name[KILN_KERNEL_NAME_SIZE], kiln_error *err);
-// An error if it is not for a CPU.
+// An error if it is for neither a CPU nor an NVIDIA GPU.
 kiln_status description_target(const json_t *description, const struct target **out, kiln_error *err);
 enum adapter_abi description_abi(const json_t *description, enum client client);
 // Whether MindSpore can do without the kernel, by running its ops one at a time.

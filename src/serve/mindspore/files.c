@@ -1,5 +1,6 @@
 #include "serve/mindspore/files.h"
 
+#include <inttypes.h>
 #include <nettle/base16.h>
 #include <unistd.h>
 
@@ -30,15 +31,27 @@ static kiln_status put(const char *folder, const char *name, const char *suffix,
   return status;
 }
 
+// The keys "blockIdx" hold the size of the grid, and "threadIdx" that of a block.
+static void describe_launch(struct writer *text, const struct kernel_files *files) {
+  write_text(text,
+             "{\"kernelName\": \"%s\", \"process\": \"cuda\", \"blockIdx.x\": %" PRId64
+             ", \"blockIdx.y\": 1, "
+             "\"blockIdx.z\": 1, \"threadIdx.x\": %d, \"threadIdx.y\": 1, \"threadIdx.z\": 1, ",
+             files->entry, files->blocks, GPU_THREADS);
+  if (files->workspace_bytes)
+    write_text(text, "\"workspace\": {\"num\": 1, \"size\": [%" PRId64 "]}, ", files->workspace_bytes);
+}
+
 // With no "magic", "binFileName" or "blockDim", the metadata cannot pass for that of Ascend code.
 kiln_status files_write(const struct kernel_files *files, const char *folder, kiln_error *err) {
+  bool is_gpu = target_is_gpu(files->target);
   TRY(file_make_directories(folder, 0777, err));
-  TRY(put(folder, files->name, ".so", files->code, err));
+  TRY(put(folder, files->name, is_gpu ? ".ptx" : ".so", files->code, err));
   struct writer text = {0};
-  write_text(&text,
-             "{\"kernelName\": \"%s_kernel\", \"sha256\": \"%s\", \"process\": \"cpu\", \"target\": \"%s\", "
-             "\"compiler\": \"kiln " KILN_VERSION "\"}\n",
-             files->name, files->digest, files->target->name);
+  if (is_gpu) describe_launch(&text, files);
+  if (!is_gpu) write_text(&text, "{\"kernelName\": \"%s_kernel\", \"process\": \"cpu\", ", files->name);
+  write_text(&text, "\"sha256\": \"%s\", \"target\": \"%s\", \"compiler\": \"kiln " KILN_VERSION "\"}\n", files->digest,
+             files->target->name);
   kiln_status status = writer_status(&text, err);
   if (status == KILN_OK) status = put(folder, files->name, ".json", writer_span(&text), err);
   writer_free(&text);
@@ -47,7 +60,9 @@ kiln_status files_write(const struct kernel_files *files, const char *folder, ki
 
 // The folder's name has changed over the releases. MindSpore saves each description there before it sends it.
 const char *files_folder(struct arena *arena, const char *cache, const char *name) {
-  static const char *const folders[] = {"akg_kernel_meta", "kernel_meta"};
+  const char *by_process = arena_printf(arena, "cuda_meta_%d", getpid());
+  if (!by_process) return NULL;
+  const char *const folders[] = {"akg_kernel_meta", "kernel_meta", "cuda_meta", by_process};
   for (size_t i = 0; i < COUNT_OF(folders); i++) {
     const char *saved = arena_printf(arena, "%s/%s/%s.info", cache, folders[i], name);
     if (saved && access(saved, F_OK) == 0) return arena_printf(arena, "%s/%s", cache, folders[i]);

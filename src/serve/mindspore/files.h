@@ -1,4 +1,4 @@
-// The files that MindSpore loads: <name>.so and <name>.json.
+// The files that MindSpore loads: <name>.so or <name>.ptx, and <name>.json.
 #ifndef KILN_SERVE_MINDSPORE_FILES_H
 #define KILN_SERVE_MINDSPORE_FILES_H
 
@@ -6,12 +6,17 @@
 
 #include "base/bytes.h"
 #include "base/target.h"
+#include "kiln/mindspore.h"
 
 struct kernel_files {
   const char *name;
   const struct target *target;
   struct span code;
   char digest[2 * SHA256_DIGEST_SIZE + 1];
+
+  // Only for a GPU.
+  char entry[KILN_KERNEL_NAME_SIZE + sizeof "__kernel0"];
+  int64_t blocks, workspace_bytes;
 };
 
 void files_set_code(struct kernel_files *files, struct span code);

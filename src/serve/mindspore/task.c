@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "runtime/module.h"
-#include "serve/mindspore/files.h"
+#include "serve/mindspore/gpu.h"
 
 struct claim {
   struct key key;
@@ -61,6 +61,10 @@ static kiln_status link_with_adapter(struct making *m, struct source *source, co
   if (program->weight_count) { // They are folded and packed only as a module is built.
     TRY(source_module(source, builder, NULL, &m->module, err));
     adapter.weights = m->module->parts.weights;
+  }
+  if (target_is_gpu(program->target)) {
+    if (adapter.abi != ADAPTER_AKG) return kiln_fail(err, KILN_UNIMPLEMENTED, "Kiln builds no GPU kernels for AKG_V2");
+    return gpu_build(builder, program, adapter.weights, m->task->deadline, &m->files, &m->code, err);
   }
   job_write_adapter(&m->job, &adapter);
   TRY(writer_status(&m->job, err));
