@@ -152,7 +152,7 @@ def generate(
         on_token: Called with a prompt's number and each of its tokens, as they come.
         sampling: max_tokens, temperature, top_k, top_p, seed and stop_tokens. Prompt i has the seed `seed` + i.
     """
-    items = list(prompts)  # type: ignore[arg-type]
+    items: Any = list(prompts)  # type: ignore[arg-type]
     single = bool(items) and np.ndim(items[0]) == 0
     requests = tuple(_request(prompt, sampling, i) for i, prompt in enumerate([items] if single else items))
     decoder = model if isinstance(model, Decoder) else Decoder(model)

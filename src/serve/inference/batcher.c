@@ -9,6 +9,7 @@
 enum { SLOTS = 64, WAITING_LIMIT = 1024 };
 
 static const double turn_seconds = 0.1; // After which other work gets a chance at the core.
+static const kiln_error cancellation = {RPC_CANCELLED, "the request was cancelled"};
 
 struct job {
   struct infer *infer;
@@ -50,7 +51,7 @@ static void deliver(struct job *job, int64_t token, kiln_finish finish) {
   struct infer *infer = job->infer;
   infer_end_phase(infer, PHASE_COMPUTE);
   if (token == KILN_TOKEN_FAILED) {
-    fail_job(job, finish == KILN_FINISH_CANCELLED ? (kiln_error){RPC_CANCELLED, "the request was cancelled"}
+    fail_job(job, finish == KILN_FINISH_CANCELLED ? cancellation
                                                   : (kiln_error){KILN_OUT_OF_RANGE, "its logits are not finite"});
     return;
   }
@@ -84,7 +85,6 @@ static kiln_status reserve(struct batcher *b, const kiln_request *request, kiln_
 }
 
 static kiln_status seat(struct batcher *b, struct job *job, kiln_error *err) {
-  if (rpc_cancelled(job->infer->rpc)) return kiln_fail(err, RPC_CANCELLED, "the request was cancelled");
   TRY(reserve(b, &job->request, err));
   if (!b->generator)
     TRY(kiln_generator_create(b->decoder, &(kiln_generator_options){.slots = SLOTS}, &b->generator, err));
@@ -102,14 +102,15 @@ static void admit(struct batcher *b) {
     pthread_mutex_lock(&b->mutex);
     struct job *job = STAILQ_FIRST(&b->waiting);
     pthread_mutex_unlock(&b->mutex);
-    kiln_error err;
-    kiln_status status = job ? seat(b, job, &err) : KILN_OK;
-    if (!job || (status == KILN_RESOURCE_EXHAUSTED && b->running)) return;
+    if (!job) return;
+    kiln_error err = cancellation;
+    bool is_seated = !rpc_cancelled(job->infer->rpc) && seat(b, job, &err) == KILN_OK;
+    if (!is_seated && err.status == KILN_RESOURCE_EXHAUSTED && b->running) return;
     pthread_mutex_lock(&b->mutex);
     STAILQ_REMOVE_HEAD(&b->waiting, link);
     b->waiting_count--;
     pthread_mutex_unlock(&b->mutex);
-    if (status != KILN_OK) fail_job(job, err);
+    if (!is_seated) fail_job(job, err);
   }
 }
 
