@@ -8,8 +8,10 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -75,20 +77,19 @@ def run_llama_cpp(program: str, folder: Path, length: int, steps: int) -> tuple[
         models = ",".join(map(str, folder.glob("*.gguf")))
         command = map(str, (program, "-m", models, "-t", THREADS, "-r", 2, "-o", "json", *options))
         printed = subprocess.check_output(list(command), stderr=subprocess.DEVNULL)
-        return max(float(rate) for result in json.loads(printed) for rate in result["samples_ts"])
+        return max(float(result["avg_ts"]) for result in json.loads(printed))
 
     return rate("-p", length, "-n", 0), rate("-p", 0, "-n", steps, "-d", length)
 
 
-def seconds_to_read(size: int) -> float:
-    """The best of several passes of a plain sum over this many bytes."""
-    rows, read = np.ones((size >> 16, 1 << 14), np.float32), kiln.jit(lambda x: x.sum(axis=1))
-    times = []
-    for _ in range(30):
-        start = time.perf_counter()
-        read(rows)
-        times.append(time.perf_counter() - start)
-    return min(times) * size / rows.nbytes
+@kiln.jit
+def row_sums(rows: NDArray[np.float32]) -> Any:
+    return rows.sum(axis=1)
+
+
+def reading_speed(rows: NDArray[np.float32]) -> float:
+    """Bytes each second in the best of several passes of a plain sum."""
+    return rows.nbytes / min(timeit.repeat(lambda: row_sums(rows), number=1, repeat=10))
 
 
 def report(folder: Path, arguments: argparse.Namespace) -> None:
@@ -96,26 +97,26 @@ def report(folder: Path, arguments: argparse.Namespace) -> None:
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(folder / "model.onnx", options)
     decoder, steps = kiln.Decoder(folder, threads=THREADS), arguments.steps
-    seconds_per_byte = seconds_to_read(decoder.weight_bytes) / decoder.weight_bytes
-    megabytes, speed = decoder.weight_bytes / 1e6, 1e-9 / seconds_per_byte
-    print(f"\n{folder.name}: {megabytes:.0f} MB of weights, and a plain sum reads {speed:.1f} GB/s\n")
+    rows = np.ones((decoder.weight_bytes >> 16, 1 << 14), np.float32)
+    print(f"\n{folder.name}: {decoder.weight_bytes / 1e6:.0f} MB of weights\n")
     print("| Slots | Prompt | Phase | Kiln | ONNX Runtime | Ratio | llama.cpp | Limit |")
     print("|--:|--:|---|--:|--:|--:|--:|--:|")
     for case in arguments.cases.split(","):
         slots, length = map(int, case.split("x"))
         prompts = np.random.default_rng(0).integers(0, decoder.vocabulary, (slots, length))
-        ours, theirs = [], []
+        ours, theirs, speeds = [], [], []
         for _ in range(arguments.rounds):
             time.sleep(SETTLING_SECONDS)
+            speeds.append(reading_speed(rows))
             ours.append(run_kiln(decoder, prompts, steps))
             theirs.append(run_onnx_runtime(session, prompts, steps))
         if ours[0].tokens != theirs[0].tokens:
             print(f"{case}: the tokens differ", file=sys.stderr)
-        prefill = [slots * length / min(run.prefill for run in runs) for runs in (ours, theirs)]
-        decode = [slots / min(statistics.median(run.steps) for run in runs) for runs in (ours, theirs)]
+        prefill = [slots * length / statistics.median(run.prefill for run in runs) for runs in (ours, theirs)]
+        decode = [slots / statistics.median(t for run in runs for t in run.steps) for runs in (ours, theirs)]
         llama = run_llama_cpp(arguments.llama, folder, length, steps) if arguments.llama and slots == 1 else (0, 0)
         read_bytes = decoder.weight_bytes + slots * (length + steps / 2) * decoder.bytes_per_token
-        limits = (0, slots / (read_bytes * seconds_per_byte))
+        limits = (0, slots * statistics.median(speeds) / read_bytes)
         for phase, (a, b), *others in zip(("prefill", "decode"), (prefill, decode), llama, limits, strict=True):
             cells = [
                 slots,
@@ -133,7 +134,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, help="as scripts/export_decoders.py writes them")
     parser.add_argument("--cases", default="1x32,1x512,8x128", help="slots and the length of each prompt")
-    parser.add_argument("--steps", type=int, default=64)
+    parser.add_argument("--steps", type=int, default=32)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--llama", default=shutil.which("llama-bench"), help="the path of llama-bench")
     arguments = parser.parse_args()

@@ -99,6 +99,15 @@ def test_slots_that_are_idle_or_cancelled(model, peer):
     assert [words[:5] for words in peer.drain()] == [[1, 3, *steps[0]], [1, 3, *steps[1]], [-1, 3, -1, -3, -1]]
 
 
+def test_the_flag_stays_positive_while_prompts_wait(model, peer):
+    with kiln.TokenQueue(key=peer.key, write=True) as queue:
+        kiln.generate(model, [[1], [2]], max_tokens=2, slots=1, queue=queue)
+        assert [words[0] for words in peer.drain()] == [1, 1, 1, -1]
+        with pytest.raises(ZeroDivisionError):
+            kiln.generate(model, [[1], [2]], max_tokens=1, slots=1, queue=queue, on_token=lambda *_: 1 / 0)
+        assert [words[0] for words in peer.drain()] == [1, -1]
+
+
 def test_a_signal_leaves_before_the_next_layer_runs(tmp_path, peer):
     """The second layer fails on this prompt, and by then the first has been signalled."""
     builder = Llama()

@@ -1,4 +1,6 @@
 // The decode loop: slots that join and leave between steps.
+#include "generate/generator.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,6 +23,8 @@ struct kiln_generator {
   kiln_decoder *decoder;
   kiln_generator_options options;
   struct batch batch;
+  bool has_waiting;
+  bool said_running; // In the last message.
   struct slot *slots;
   size_t *slot_of_row;
   int64_t *tokens; // The outcome of a step, by slot.
@@ -115,6 +119,8 @@ kiln_status kiln_generator_add(kiln_generator *g, const kiln_request *request, s
 void kiln_generator_cancel(kiln_generator *g, size_t slot) {
   if (slot < g->options.slots) g->slots[slot].cancelled = g->slots[slot].state != SLOT_FREE;
 }
+
+void generator_set_waiting(kiln_generator *g, bool waiting) { g->has_waiting = waiting; }
 
 static void fail_slot(kiln_generator *g, size_t slot, kiln_finish finish) {
   g->tokens[slot] = KILN_TOKEN_FAILED;
@@ -256,7 +262,7 @@ static void fail_all(kiln_generator *g) {
 
 kiln_status kiln_generator_step(kiln_generator *g, kiln_step *out, kiln_error *err) {
   *out = (kiln_step){g->tokens, g->finishes, .slots = g->options.slots};
-  bool is_idle = true;
+  bool is_idle = !g->said_running;
   for (size_t i = 0; i < g->options.slots; i++) {
     g->tokens[i] = KILN_NO_TOKEN;
     g->finishes[i] = KILN_FINISH_NONE;
@@ -267,10 +273,12 @@ kiln_status kiln_generator_step(kiln_generator *g, kiln_step *out, kiln_error *e
   kiln_status status = free_finished_slots(g) ? extend_requests(g, err) : KILN_OK;
   if (status != KILN_OK) fail_all(g);
   size_t running = free_finished_slots(g);
+  g->said_running = running || (g->has_waiting && status == KILN_OK);
   kiln_status sent = KILN_OK;
   if (g->options.tokens)
-    sent = kiln_queue_send_tokens(g->options.tokens, g->tokens, g->options.slots, running, status ? NULL : err);
+    sent = kiln_queue_send_tokens(g->options.tokens, g->tokens, g->options.slots, g->said_running, status ? NULL : err);
   if (sent != KILN_OK) {
+    g->said_running = false;
     fail_all(g);
     running = free_finished_slots(g);
   }

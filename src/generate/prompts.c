@@ -1,6 +1,6 @@
 // Runs a list of requests to their ends.
 #include "base/error.h"
-#include "kiln/generate.h"
+#include "generate/generator.h"
 
 static kiln_status run_all(kiln_generator *generator, size_t slots, const kiln_request *requests, size_t count,
                            kiln_token_sink *sink, void *state, kiln_error *err) {
@@ -10,6 +10,7 @@ static kiln_status run_all(kiln_generator *generator, size_t slots, const kiln_r
       TRY(kiln_generator_add(generator, &requests[next], &slot, err));
       request_in[slot] = next++;
     }
+    generator_set_waiting(generator, next < count);
     TRY(kiln_generator_step(generator, &step, err));
     for (size_t slot = 0; slot < slots; slot++) {
       if (step.finishes[slot] == KILN_FINISH_FAILED)
@@ -24,6 +25,7 @@ static kiln_status run_all(kiln_generator *generator, size_t slots, const kiln_r
 // A reader of the queue must not wait for requests that have been given up.
 static void give_up(kiln_generator *generator, size_t slots) {
   for (size_t slot = 0; slot < slots; slot++) kiln_generator_cancel(generator, slot);
+  generator_set_waiting(generator, false);
   kiln_generator_step(generator, &(kiln_step){0}, NULL);
 }
 

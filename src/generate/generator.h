@@ -1,0 +1,9 @@
+#ifndef KILN_GENERATE_GENERATOR_H
+#define KILN_GENERATE_GENERATOR_H
+
+#include "kiln/generate.h"
+
+// While requests wait for a slot, the queue's reader is not told that all have stopped.
+void generator_set_waiting(kiln_generator *generator, bool waiting);
+
+#endif
