@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -293,7 +294,9 @@ def test_an_interrupted_run_tells_its_reader(model, peer):
     reader = kiln.TokenQueue(key=peer.key)
     with started(KILN, "generate", model, "-p1", "-n100000", "--key", peer.key) as writer:
         message = reader.receive(60)
+        time.sleep(0.1)  # For the queue to fill.
         writer.send_signal(signal.SIGINT)
+        time.sleep(0.02)
         while message.flag > 0:
             message = reader.receive(60)
         assert (message, writer.wait(60)) == ((-1, 1, [-3]), -signal.SIGINT)

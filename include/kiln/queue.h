@@ -58,7 +58,8 @@ typedef struct kiln_queue_options {
   int32_t message_id;  // Default: INFERENCE_MSG_ID, else 1. It must be positive, and not 2.
   int32_t slots;       // In a token message: KILN_QUEUE_SLOTS, the default, or KILN_QUEUE_XPU_SLOTS. Readers take both.
   double send_seconds; // How long a send waits for room. Default: 30. May be KILN_WAIT_FOREVER.
-  // If not NULL, asked after each signal or pause while waiting. True ends the wait with KILN_UNAVAILABLE.
+  // If not NULL, asked after each signal or pause while waiting: by a writer, only after a second. True ends the wait
+  // with KILN_UNAVAILABLE.
   bool (*should_stop)(void *state);
   void *should_stop_state;
 } kiln_queue_options;

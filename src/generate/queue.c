@@ -18,7 +18,7 @@
 enum { FIRST_SIGNAL_ID = 1024, PERMISSIONS = 0777 };
 
 static const double yielding_seconds = 100e-6, longest_pause_seconds = 1e-3;
-static const double old_reader_seconds = 1; // Within which a reader of an earlier run must take its next message.
+static const double reader_seconds = 1; // A reader that takes no message for this long may be given up on.
 
 // ---- Options and keys ----
 
@@ -111,7 +111,8 @@ static kiln_status pause_after(const kiln_queue *queue, double waited, kiln_erro
     return KILN_OK;
   }
   nanosleep(&(struct timespec){.tv_nsec = (long)(1e9 * fmin(waited / 4, longest_pause_seconds))}, NULL);
-  return ask_to_go_on(queue, err);
+  // A writer that is told to stop still owes a live reader its last messages.
+  return queue->writes && waited < reader_seconds ? KILN_OK : ask_to_go_on(queue, err);
 }
 
 // *start is 0 before the first call.
@@ -185,7 +186,7 @@ static kiln_status claim(kiln_queue *queue, kiln_error *err) {
 }
 
 static kiln_status clear_old_messages(kiln_queue *queue, struct msqid_ds *state, kiln_error *err) {
-  for (double start = 0; state->msg_qnum && seconds_since(&start) < old_reader_seconds;) {
+  for (double start = 0; state->msg_qnum && seconds_since(&start) < reader_seconds;) {
     msgqnum_t before = state->msg_qnum;
     TRY(pause_after(queue, seconds_since(&start), err));
     if (msgctl(queue->id, IPC_STAT, state)) return report_errno("inspect it", err);
