@@ -44,8 +44,9 @@ def run_tests() -> Verdicts:
         "every op and the numeric rules": passes(
             *PYTEST, "tests/test_elementwise.py", "tests/test_numerics.py", "-k", "cuda"
         ),
+        "tensors of more than 4 GiB": passes(*PYTEST, SCHEDULE_TESTS, "-k", "64_bits"),
         "schedules, random graphs, the corpus and the runtime": passes(
-            *PYTEST, "-n", "4", "tests/gpu", "--whole-corpus", "--seeds", "0:500"
+            *PYTEST, "-n", "4", "tests/gpu", "--whole-corpus", "--seeds", "0:500", "-k", "not 64_bits"
         ),
         f"the corpus is at {corpus}": corpus.is_dir(),
     }

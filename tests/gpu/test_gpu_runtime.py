@@ -4,6 +4,7 @@ import ctypes as c
 import gc
 import json
 import os
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -16,10 +17,20 @@ import kiln
 from akg_builder import Kernel
 from cli_support import EXAMPLE, KILN, in_tmp_path, refusal  # noqa: F401
 from cli_support import kiln as run_kiln
-from gpu_support import DRIVER_ENVIRONMENT, TOOLKIT, DeviceMemory, cuda, driver, new_stream, only_emulated, read_device
+from gpu_support import (
+    DRIVER_ENVIRONMENT,
+    TOOLKIT,
+    DeviceMemory,
+    assemble,
+    cuda,
+    driver,
+    new_stream,
+    only_emulated,
+    read_device,
+)
 from hetr_client import Client, RefusedError
 from hetr_client import Graph as HetrGraph
-from kiln_ctypes import ROOT, Graph, Op
+from kiln_ctypes import BUILD_DIR, ROOT, Graph, Op
 from serve_support import Server
 
 WITH_DRIVER = os.environ | DRIVER_ENVIRONMENT
@@ -51,6 +62,11 @@ def test_the_declarations_agree_with_nvidias_header():
     source += "".join(f'_Static_assert((long){a} == (long){b}, "{b}");\n' for a, b in constants.items())
     includes = [f"-I{folder}" for folder in (TOOLKIT / "include", ROOT / "src", ROOT / "include")]
     subprocess.run(["gcc", "-fsyntax-only", *includes, "-xc", "-"], input=source, text=True, check=True)
+
+
+def test_the_copying_kernel_assembles():
+    (ptx,) = re.findall(rb"\.version[^\0]*kiln_copy_strided[^\0]*", (BUILD_DIR / "libkiln.so").read_bytes())
+    assert "kiln_copy_strided" in assemble(ptx.decode(), ".")
 
 
 # ---- The command line ----

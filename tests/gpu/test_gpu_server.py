@@ -22,7 +22,7 @@ from mindspore_client import FOLDER, Server
 from test_corpus import CORPUS, all_names, element_count, read
 
 SAMPLE_SIZE, SAMPLE_ELEMENTS = 24, 150_000
-MOST_EMULATED_ELEMENTS = int(os.environ.get("KILN_EMULATED_ELEMENTS", "400000"))
+MOST_EMULATED_ELEMENTS = int(os.environ.get("KILN_EMULATED_ELEMENTS", "5000000"))
 MOST_EMULATED_PRODUCT = 2 * 10**8
 
 

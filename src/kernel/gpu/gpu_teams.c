@@ -28,8 +28,8 @@ static void team_along_row(struct schedule *s, double rows, double length, int m
 static void team_across_rows(struct schedule *s, double rows, double length, int most_parts) {
   int *team = &s->gpu.team;
   *team = GPU_THREADS;
-  while (*team > GPU_THREADS / GPU_WARP && GPU_THREADS / *team < rows) *team /= 2;
-  while (*team > 1 && GPU_THREADS / *team < rows &&
+  while (*team > GPU_THREADS / GPU_WARP && GPU_THREADS < *team * rows) *team /= 2;
+  while (*team > 1 && GPU_THREADS < *team * rows &&
          (*team * most_parts >= 2 * length || blocks_for(rows, *team / 2) >= 2 * GPU_ENOUGH_BLOCKS))
     *team /= 2;
 }

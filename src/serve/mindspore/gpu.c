@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "import/json.h"
 #include "kernel/gpu/one_launch.h"
@@ -22,7 +23,7 @@ kiln_status gpu_description_target(const json_t *description, const struct targe
 static void name_entry(struct kernel_files *files) {
   snprintf(files->entry, sizeof files->entry, "%s%s_kernel0", isdigit((unsigned char)*files->name) ? "_" : "",
            files->name);
-  for (char *c = files->entry; *c; c++) *c = *c == '-' ? '_' : *c;
+  for (char *dash = files->entry; (dash = strchr(dash, '-'));) *dash = '_';
 }
 
 static kiln_status compile_adapter(struct builder *builder, const struct adapter *adapter, double deadline,

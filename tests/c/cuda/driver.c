@@ -121,9 +121,8 @@ static void drain(uintptr_t stream, uint64_t last) {
       place = &w->next;
       continue;
     }
-    if (w->kind == AWAIT) drain(w->awaited_stream, w->awaited_number);
-    for (place = &queue; *place != w;) place = &(*place)->next;
     *place = w->next;
+    if (w->kind == AWAIT) drain(w->awaited_stream, w->awaited_number);
     perform(running = w);
     free(running);
     running = NULL;

@@ -226,6 +226,7 @@ static void start(struct block *b, uint32_t number) {
   b->number = number;
   b->first_era = ++b->era;
   for (struct warp *w = b->warps; w != b->warps + warp_count(b->grid); w++) {
+    if (!w->slots) refuse("a block has no registers");
     *w = (struct warp){w->slots, .first_thread = w->first_thread};
     for (int lane = 0; lane < WARP; lane++) w->slots[SLOT_BLOCK][lane] = number;
   }

@@ -16,8 +16,8 @@ static struct allocation {
   unsigned char *data;
   uint32_t *history; // NULL if the allocation is not tracked.
   size_t size;
-  int device;
   uint64_t launch;
+  int device;
   uint32_t launch_count;
 } allocations[MAX_ALLOCATIONS];
 

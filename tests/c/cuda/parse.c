@@ -107,6 +107,7 @@ static struct variable take_variable(struct parser *p) {
 
 // Nothing gets more alignment than it asks for.
 static size_t place_variable(struct parser *p, struct variable v, size_t *used, bool packs) {
+  if (!v.alignment) refuse("line %d: a variable has no size", p->line);
   size_t offset = (*used + v.alignment - 1) / v.alignment * v.alignment;
   if (!packs && offset % (2 * v.alignment) == 0) offset += v.alignment;
   *used = offset + v.size;

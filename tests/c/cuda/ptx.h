@@ -17,9 +17,10 @@ enum { WARP = 32, MAX_OPERANDS = 6, MAX_PARAMETERS = 512, NO_SLOT = -1 };
 typedef uint32_t lane_set;
 typedef uint64_t lanes[WARP];
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `lane`.
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `lane`.
 #define EACH_LANE(lane, set) \
   for (lane_set rest_ = (set), lane; rest_ && (lane = __builtin_ctz(rest_), true); rest_ &= rest_ - 1)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // clang-format off
 #define OPCODES(X)                                                                                                  \
