@@ -77,7 +77,11 @@ static kiln_status reserve(struct batcher *b, const kiln_request *request, kiln_
   if (longest < b->longest_row) longest = b->longest_row;
   size_t rows = b->running < b->most_rows ? b->most_rows : b->running + 1;
   size_t bytes = batch_most_bytes(b->decoder, rows, longest);
-  TRY(budget_charge(b->repository->budget, bytes - b->charged, err));
+  // A growing batch must leave room for its own replies, and for other requests.
+  struct budget *budget = b->repository->budget;
+  if (b->running && bytes > b->charged && budget->used + (bytes - b->charged) > budget->limit / 2)
+    return kiln_no_memory(err);
+  TRY(budget_charge(budget, bytes - b->charged, err));
   b->charged = bytes;
   b->most_rows = rows;
   b->longest_row = longest;
