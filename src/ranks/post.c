@@ -1,5 +1,6 @@
 #include "ranks/post.h"
 
+#include <search.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -7,7 +8,13 @@
 
 // Heartbeats have a tag of their own, so that they pass letters for which there is no room yet.
 enum { TAG_LETTER, TAG_BEAT };
+enum { MAX_EARLY_REPORTS = 1024 };
 enum { BUSY_MICROSECONDS = 200, TICK_MICROSECONDS = 1000000 / TICKS_PER_SECOND };
+
+int compare_channels(const void *left, const void *right) {
+  uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+  return (a > b) - (a < b);
+}
 
 static struct letter *letter_of_units(struct ranks *ranks, size_t units) {
   struct letter *letter = buffer_pool_take(ranks->buffers, offsetof(struct letter, envelope) + units * TRANSPORT_UNIT);
@@ -15,11 +22,11 @@ static struct letter *letter_of_units(struct ranks *ranks, size_t units) {
   return letter;
 }
 
-struct letter *letter_create(struct ranks *ranks, struct envelope envelope) {
-  struct letter *letter = letter_of_units(ranks, 1 + (envelope.size + TRANSPORT_UNIT - 1) / TRANSPORT_UNIT);
+struct letter *letter_create(struct ranks *ranks, const struct envelope *envelope) {
+  struct letter *letter = letter_of_units(ranks, 1 + (envelope->size + TRANSPORT_UNIT - 1) / TRANSPORT_UNIT);
   if (!letter) return NULL;
   memset(&letter->envelope + letter->units - 1, 0, TRANSPORT_UNIT);
-  letter->envelope = envelope;
+  letter->envelope = *envelope;
   return letter;
 }
 
@@ -52,15 +59,34 @@ static bool is_done(struct peer *peer, enum transport_state state) {
   return state == TRANSPORT_DONE;
 }
 
+static bool is_open(const struct ranks *ranks, uint64_t channel) {
+  return tfind(&channel, &ranks->open_channels, compare_channels) != NULL;
+}
+
+// A report waits for its channel to be opened, which never happens if this rank refuses it too.
+static void drop_old_reports(struct ranks *ranks, struct peer *from) {
+  struct letter *letter, *oldest = NULL;
+  size_t count = 0;
+  TAILQ_FOREACH(letter, &from->inbox, link) {
+    if (letter->envelope.kind != LETTER_FAILURE || is_open(ranks, letter->envelope.channel)) continue;
+    if (!count++) oldest = letter;
+  }
+  if (count < MAX_EARLY_REPORTS) return;
+  post_collect(ranks, from, oldest);
+  kiln_buffer_release(oldest);
+}
+
 static void file_letter(struct ranks *ranks, struct peer *from, struct letter *letter) {
   const struct envelope *envelope = &letter->envelope;
   from->silent_ticks = 0;
   from->has_left |= envelope->kind == LETTER_GOODBYE;
-  if (envelope->kind == LETTER_OPEN) post_discard(ranks, from, envelope->channel, RANKS_EVERY_RUN);
-  if (ranks->leaving || envelope->kind == LETTER_OPEN || envelope->kind == LETTER_GOODBYE) {
+  bool clears = envelope->kind == LETTER_OPEN || (envelope->kind == LETTER_CLOSE && !is_open(ranks, envelope->channel));
+  if (clears) post_discard(ranks, from, envelope->channel, RANKS_EVERY_RUN);
+  if (clears || ranks->leaving || envelope->kind == LETTER_GOODBYE) {
     kiln_buffer_release(letter);
     return;
   }
+  if (envelope->kind == LETTER_FAILURE) drop_old_reports(ranks, from);
   TAILQ_INSERT_TAIL(&from->inbox, letter, link);
   ranks->inbox_bytes += letter->units * TRANSPORT_UNIT;
 }
@@ -125,7 +151,7 @@ static void tick(struct ranks *ranks, int index, bool time_to_beat) {
   if (peer->beating) peer->beating = !is_done(peer, ranks->transport->test(&peer->beat));
   if (peer->beating || peer->failed || peer->knows_we_left) return;
   if (ranks->leaving) {
-    struct letter *goodbye = letter_create(ranks, (struct envelope){.kind = LETTER_GOODBYE});
+    struct letter *goodbye = letter_create(ranks, &(struct envelope){.kind = LETTER_GOODBYE});
     if (goodbye) post_send(ranks, index, goodbye);
     peer->knows_we_left = goodbye != NULL;
   } else if (time_to_beat) {

@@ -10,7 +10,7 @@
 #include "ranks/transport.h"
 #include "runtime/buffer_pool.h"
 
-enum letter_kind { LETTER_DATA, LETTER_FAILURE, LETTER_OPEN, LETTER_GOODBYE };
+enum letter_kind { LETTER_DATA, LETTER_FAILURE, LETTER_OPEN, LETTER_CLOSE, LETTER_GOODBYE };
 
 // What is sent: this, and then `size` bytes.
 struct envelope {
@@ -43,6 +43,7 @@ struct ranks {
   const struct transport *transport; // NULL for a process on its own, and then nothing below is set.
   struct peer *peers;
   struct buffer_pool *buffers;
+  void *open_channels; // For tsearch() and compare_channels().
   size_t inbox_bytes, inbox_limit;
   bool leaving;
   pthread_mutex_t lock;
@@ -56,8 +57,10 @@ static inline bool peer_is_lost(const struct peer *peer) {
   return peer->failed || peer->silent_ticks >= SILENT_SECONDS * TICKS_PER_SECOND;
 }
 
-// With room for envelope.size bytes after the envelope. NULL when memory runs out. Needs no lock.
-struct letter *letter_create(struct ranks *ranks, struct envelope envelope);
+int compare_channels(const void *left, const void *right);
+
+// With room for envelope->size bytes after the envelope. NULL when memory runs out. Needs no lock.
+struct letter *letter_create(struct ranks *ranks, const struct envelope *envelope);
 // Takes over the letter.
 void post_send(struct ranks *ranks, int peer, struct letter *letter);
 // Takes a letter out of its inbox.

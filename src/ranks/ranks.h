@@ -29,8 +29,12 @@ struct meeting {
   void *state;
 };
 
-// Before a channel's first run. The others drop what this rank has sent on it before.
-void ranks_open_channel(struct ranks *ranks, uint64_t channel);
+// For a channel that may end before the job does. The others drop what this rank has sent on it before. *channel is
+// borrowed until ranks_close_channel(), after which the others' transfers with this rank on it fail.
+kiln_status ranks_open_channel(struct ranks *ranks, const uint64_t *channel, kiln_error *err);
+void ranks_close_channel(struct ranks *ranks, const uint64_t *channel);
+// In place of opening it: every run of the others on it fails with `why`.
+void ranks_refuse_channel(struct ranks *ranks, uint64_t channel, const kiln_error *why);
 // Drops what has come on the channel, for runs up to and including `run`.
 void ranks_discard(struct ranks *ranks, uint64_t channel, uint64_t run);
 #define RANKS_EVERY_RUN UINT64_MAX

@@ -230,6 +230,14 @@ def test_lookups(client, axis, padding):
         client.run(computation, t, 5, d)
 
 
+def test_a_frozen_table_has_no_gradient(client):
+    g = Graph()
+    table, indices, delta = g.constant("V:2 E:1", 5), g.constant("N:3", 1), g.constant("N:3 E:1", 1)
+    lookups = [g.op("LookupTableOp", table, indices, axes="N:3 E:1", lut_axis=0, update=on) for on in (True, False)]
+    gradients = [g.op("update_lut", delta, indices, axes="V:2 E:1", links={"fprop": each}) for each in lookups]
+    assert_all_close(client.evaluate(g, gradients), [[[0], [3]], [[0], [0]]])
+
+
 def convolve(image, filters, size, pad, stride, dilation):
     result = np.zeros((filters.shape[4], *size, image.shape[4]))
     for out, tap in itertools.product(np.ndindex(*size), np.ndindex(*filters.shape[1:4])):
@@ -332,6 +340,12 @@ def test_random_numbers_and_printing():
 # ---- Refusals ----
 
 
+def deep_write(g, x):
+    for _ in range(65):
+        x = g.op("AxesCastOp", x, axes="A:3")
+    return g.op("Fill", x, scalar=1)
+
+
 def cycle(g, x):
     op = g.op("Add", x, axes="A:3")
     g.edge(0, op, op)
@@ -355,6 +369,7 @@ def cycle(g, x):
         (lambda g, x: g.op("AssignOp", g.op("ExpOp", x, axes="A:3", links={"_tensor": x}), x), "not storage or a view"),
         (lambda g, x: g.read(g.variable("A:3", floats(4))), r"cannot broadcast float32\[4\] to float32\[3\]"),
         (lambda g, x: g.op("CPUMlslSendOp", x, axes="A:3", _ngraph_metadata_peer_id=1), "it needs rank 1"),
+        (deep_write, "past the limit of 64 views"),
         (cycle, "it depends on itself"),
     ],
 )

@@ -182,6 +182,35 @@ def test_a_failed_upload_fails_the_others(pair):
 
 
 @needs_mpi
+def test_a_session_that_ends_on_one_rank_fails_the_others(pair):
+    uploads = relay()
+    for _ in range(3):  # The same graph, under the same id, owes nothing to the last session.
+        computation = compile_all(pair, uploads)
+        assert feed_all(pair, computation, [1], []) == [None, None]
+        waiting = pair[0].start("FeedInput", feed_request(computation, 1))
+        pair[1].close()
+        assert error_of(waiting) == "rank 1 has stopped, or its session has ended"
+        pair[0].close()
+        for each in pair:
+            each.build()
+
+
+@needs_mpi
+def test_what_was_sent_outlasts_its_senders_session(pair):
+    g = Graph()
+    x = g.placeholder("A:2")
+    send = g.op("CPUMlslSendOp", x, axes="A:2")
+    g.placement = {"device_id": 1}
+    receive = g.op("CPUMlslRecvOp", axes="A:2", links={"_send_node": send})
+    computation = compile_all(pair, [g.upload([send], [x]), g.upload([receive])])
+    pair[0].run(computation, 3)
+    pair[0].close()
+    assert pair[1].run(computation)[0].tolist() == [3, 3]
+    with pytest.raises(RefusedError, match="its session has ended"):
+        pair[1].run(computation)
+
+
+@needs_mpi
 def test_a_call_that_is_given_up_never_pairs_with_a_later_one(pair):
     uploads = relay()
     computation = compile_all(pair, uploads)

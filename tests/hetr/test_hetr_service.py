@@ -7,6 +7,7 @@ import grpc
 import numpy as np
 import pytest
 
+from gpu_support import DRIVER_ENVIRONMENT, only_emulated
 from hetr_client import DTYPES, Client, Graph, RefusedError, checked, feed_request, message, parse
 from hetr_support import assert_close, floats
 from raw_http2 import Connection, framed
@@ -122,7 +123,59 @@ def test_a_variable_keeps_its_type(client):
         client.compile(g.upload([variable]))
 
 
+def test_a_run_that_fails_assigns_nothing(client):
+    g = Graph()
+    table, index = g.variable("V:2 E:1", 1.0), g.placeholder("N:1")
+    double = g.op("AssignOp", g.read(table), g.op("Add", g.read(table), g.read(table), axes="V:2 E:1"))
+    row = g.op("LookupTableOp", g.read(table, [double]), index, axes="N:1 E:1", lut_axis=0)
+    computation = client.compile(g.upload([row], [index]))
+    with pytest.raises(RefusedError, match="index"):
+        client.run(computation, 2)
+    assert client.run(computation, 1)[0].tolist() == [[2]]
+
+
+def test_a_refused_upload_makes_no_variable(client):
+    g = Graph()
+    sound, unsound = g.variable("A:2", 1.0), g.variable("A:2", floats(3))
+    with pytest.raises(RefusedError, match="cannot broadcast"):
+        client.compile(g.upload([sound, unsound]))
+    sound.dtype = DTYPES.index("int8")
+    assert_close(client.evaluate(g, [sound])[0], [1, 1], "int8")
+
+
+# ---- Devices ----
+
+
+@only_emulated
+def test_a_gpu_computes_with_the_variables_of_the_cpu():
+    add, read = counter()
+    with Server(http="off", env=DRIVER_ENVIRONMENT) as emulated:
+        caller = Client(emulated.channel()).build("cpu0")
+        on_gpu = caller.build("gpu1").compile(add)
+        assert caller.run(on_gpu, 3)[0].tolist() == [3, 3]
+        assert caller.run(caller.build("cpu0").compile(add), 1)[0].tolist() == [4, 4]
+        assert caller.run(on_gpu, 3)[0].tolist() == [7, 7]
+        assert caller.run(caller.compile(read))[0].tolist() == [7, 7]
+
+
+def test_a_missing_gpu_is_refused():
+    with Server(http="off", env=DRIVER_ENVIRONMENT | {"CUDA_VISIBLE_DEVICES": ""}) as plain:
+        caller = Client(plain.channel())
+        with pytest.raises(RefusedError, match="cannot build gpu0: "):
+            caller.build("gpu0")
+        with pytest.raises(RefusedError, match="build transformer before"):
+            caller.compile([])
+
+
 # ---- Sessions ----
+
+
+def test_the_next_client_draws_other_random_numbers(client):
+    g = Graph()
+    noise = g.op("RngOp", g.constant("A:4", 0), axes="A:4", distribution="uniform", params={"low": 0, "high": 1})
+    (first,) = client.evaluate(g, [noise])
+    client.close()
+    assert first.tolist() != client.build().evaluate(g, [noise])[0].tolist()
 
 
 def test_the_order_of_calls(server):
@@ -131,7 +184,7 @@ def test_the_order_of_calls(server):
         caller.compile(echo("A:1"))
     with pytest.raises(RefusedError, match=r"^unknown transformer type é\?$"):
         caller.build("éé")
-    assert caller.build("cpu1").compile(echo("A:1")) == 0
+    assert caller.build("cpu7").compile(echo("A:1")) == 0
     for computation in (0, 1, -1):
         with pytest.raises(RefusedError, match=f"^unknown computation id {computation}$"):
             caller.results(computation)

@@ -35,6 +35,9 @@ static node *as_float(struct importer *im, const struct op *op, node *x) {
 static struct named table_gradient(struct importer *im, struct op *op, const struct named *in) {
   kiln_graph *g = im->g;
   if (op->axes->rank != 2) return unnamed(hetr_invalid(im, "the table must have 2 axes"));
+  if (hetr_scalar(forward_of(op), "update") && !hetr_flag(forward_of(op), "update")) { // The table is frozen.
+    return unnamed(graph_fill(g, hetr_dtype(im, op), 0, 2, op->axes->shape));
+  }
   int axis = table_axis(im, forward_of(op));
   node *indices = kiln_cast(g, in[1].value, KILN_INT64);
   node *rows = graph_checked_index(g, indices, op->axes->shape[axis], true);

@@ -1,5 +1,5 @@
 // Chooses the order in which ops take effect. Only their dependencies bind it, so each write is put off for as long as
-// they allow: a read that does not depend on a write sees the old value.
+// they allow: a read that depends on nothing sees the old value.
 #include <stdlib.h>
 
 #include "import/hetr/reader.h"
@@ -81,7 +81,7 @@ bool hetr_order(struct importer *im) {
     if (!list_reached(im, im->returns.items[i], &reached)) return false;
     im->returns.items[i]->runs_here = true;
   }
-  for (size_t i = reached.count; i-- > 0;) {
+  for (size_t i = reached.count; i-- > 0 && graph_ok(im->g);) {
     struct op *op = reached.items[i], *needed;
     if (has_trait(op, SENDS) && op->runs_here) op->runs_here = hetr_sends_here(im, op);
     if (!op->runs_here) continue;

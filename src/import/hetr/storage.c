@@ -5,6 +5,8 @@
 #include "import/hetr/reader.h"
 #include "kiln/numpy.h"
 
+enum { MAX_WRITTEN_VIEWS = 64 }; // Each write goes through them all again.
+
 // A write to a range of one axis.
 struct slab {
   int64_t first;
@@ -202,11 +204,14 @@ static bool is_alias(const struct op *op) {
   return op->tensor && (build == value_of_tensor || build == sequence || build == join);
 }
 
-// `value` has the shape of `destination`, which is storage under any number of views.
+// `value` has the shape of `destination`, which is storage under some views.
 static void write_through(struct importer *im, struct op *destination, node *value) {
   op_list views = {0};
   struct op *op = destination;
-  for (; !op->storage; op = is_alias(op) ? op->tensor : op->operands.items[0]) {
+  for (int depth = 0; !op->storage; op = is_alias(op) ? op->tensor : op->operands.items[0]) {
+    if (depth++ > MAX_WRITTEN_VIEWS) {
+      graph_fail(im->g, KILN_RESOURCE_EXHAUSTED, "its destination is past the limit of %d views", MAX_WRITTEN_VIEWS);
+    }
     if (!is_alias(op) && !op->rule->write) hetr_invalid(im, "its destination is not storage or a view of it");
     if (!graph_ok(im->g) || (!is_alias(op) && !HETR_PUSH(im, &views, op))) return;
   }

@@ -56,7 +56,8 @@ static struct named identity(struct importer *im, struct op *op, const struct na
 }
 
 static struct named print(struct importer *im, struct op *op, const struct named *in) {
-  struct hetr_print line = {HETR_NO_SLOT, arena_string(&im->program->arena, hetr_text(hetr_scalar(op, "prefix")))};
+  struct hetr_print line = {HETR_NO_SLOT,
+                            arena_printf(&im->program->arena, "%.200s", hetr_text(hetr_scalar(op, "prefix")))};
   if (!line.prefix) graph_no_memory(im->g);
   return HETR_KEEP(im, &im->program->prints, line) && HETR_PUSH(im, &im->printed, in[0].value) ? in[0] : unnamed(NULL);
 }

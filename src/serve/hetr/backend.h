@@ -3,10 +3,11 @@
 #define KILN_SERVE_HETR_BACKEND_H
 
 #include "import/hetr/hetr.h"
-#include "kiln/cuda.h"
 #include "ranks/ranks.h"
 #include "serve/hetr/feeding.h"
 #include "serve/net/rpc.h"
+
+enum { NO_GPU = -1 };
 
 struct variable {
   kiln_tensor type;
@@ -18,6 +19,7 @@ struct computation {
   kiln_module **modules;       // One for each stage, or NULL.
   struct variable **variables; // One for each slot, or NULL.
   size_t charged;
+  int gpu; // That it runs on, or NO_GPU. Variables stay on the host.
 
   struct held *slots;   // During a run: what is not in a variable yet. Data with no block is another rank's message.
   kiln_tensor *tensors; // Room for any stage's inputs and outputs.
@@ -27,7 +29,6 @@ struct computation {
   struct block **results; // One for each return, or NULL.
   Hetr__Reply reply;      // Points into them.
 
-  bool is_on_gpu;
   bool is_shared; // With other ranks.
   bool out_of_step;
   uint64_t channel, runs;
@@ -38,8 +39,7 @@ struct backend {
   struct ranks *ranks;
   uint64_t identity; // The same on every rank.
   uint64_t seed, draws;
-  kiln_compile_options options;            // They have a target if it computes on a GPU,
-  int gpu;                                 // which is this one.
+  int gpu;                                 // For the computations to come.
   LIST(struct computation *) computations; // By id. NULL where the upload failed.
   struct table variables_by_key;
   LIST(struct variable *) variables;
@@ -48,8 +48,8 @@ struct backend {
 
 // ---- backend.c ----
 
-// Takes the GPU with this number, counting round the machine's.
-kiln_status backend_use_gpu(struct backend *backend, unsigned long number, kiln_error *err);
+// Has later computations run on the device of a transformer's type, such as "cpu0" or "gpu1".
+kiln_status backend_choose_device(struct backend *backend, const char *type, kiln_error *err);
 // Takes the next id, which backend_compile() may then fill.
 kiln_status backend_take_id(struct backend *backend, int32_t *out, kiln_error *err);
 kiln_status backend_compile(struct backend *backend, int32_t id, const Hetr__ComputationRequest *const *parts,
@@ -58,6 +58,8 @@ kiln_status backend_compile(struct backend *backend, int32_t id, const Hetr__Com
 struct computation *backend_find(const struct backend *backend, int32_t id);
 // Drops every computation and variable.
 void backend_clear(struct backend *backend);
+// Leaves it empty, and gives what it held.
+struct backend backend_take(struct backend *backend);
 
 // ---- run.c ----
 

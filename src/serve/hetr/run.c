@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "kiln/cuda.h"
 #include "serve/hetr/backend.h"
 
 enum { PRINTED_ELEMENTS = 32 };
@@ -24,7 +25,7 @@ static kiln_status read_value(const Hetr__Value *value, kiln_tensor *out, kiln_e
 }
 
 double computation_estimate(const struct computation *c, const Hetr__FeedInputRequest *request) {
-  if (c->is_shared || c->is_on_gpu || c->program.prints.count) return WORK_WAITS;
+  if (c->is_shared || c->gpu != NO_GPU || c->program.prints.count) return WORK_WAITS;
   double seconds = isinf(c->seconds) ? first_run_seconds : c->seconds;
   for (size_t i = 0; i < request->n_values && i < c->program.feeds.count; i++) {
     const kiln_tensor *type = &c->program.slots.items[c->program.feeds.items[i]].type;
@@ -91,9 +92,11 @@ static kiln_status compute(struct run *run, const struct hetr_stage *stage, cons
     TRY(held_create(run->backend->feeder->budget, &run->slots[slot].type, &c->slots[slot], err));
     outputs[i] = tensor_in(run, slot);
   }
-  kiln_cuda_choose_device(run->backend->gpu);
-  return budget_call(run->backend->feeder->budget, module, inputs, stage->inputs.count, outputs, stage->outputs.count,
-                     err);
+  if (c->gpu != NO_GPU) kiln_cuda_choose_device(c->gpu);
+  kiln_status status = budget_call(run->backend->feeder->budget, module, inputs, stage->inputs.count, outputs,
+                                   stage->outputs.count, err);
+  kiln_cuda_choose_device(0); // The thread serves other calls too.
+  return status;
 }
 
 static kiln_status transfer(struct run *run, const struct hetr_stage *stage, kiln_error *err) {
@@ -137,8 +140,8 @@ static void print(const char *prefix, const kiln_tensor *tensor) {
     memcpy(&bits, (const char *)tensor->data + i * size, size);
     write_text(&line, " %g", element_to_double(tensor->dtype, bits));
   }
-  log_line(LOG_WARNING, "%.200s%s%s%s%s", prefix, *prefix ? " " : "", type_text(tensor).text,
-           line.data ? line.data : "", count > PRINTED_ELEMENTS ? " ..." : "");
+  log_line(LOG_WARNING, "%s%s%s%s%s", prefix, *prefix ? " " : "", type_text(tensor).text, line.data ? line.data : "",
+           count > PRINTED_ELEMENTS ? " ..." : "");
   writer_free(&line);
 }
 

@@ -147,11 +147,6 @@ static void submit(struct rpc *rpc, const struct method *method, struct block *r
   rpc_fail(rpc, &err);
 }
 
-static double takes_no_time(const struct session *session, const void *request) {
-  (void)session, (void)request;
-  return 0;
-}
-
 static double waits(const struct session *session, const void *request) {
   (void)session, (void)request;
   return WORK_WAITS;
@@ -160,25 +155,8 @@ static double waits(const struct session *session, const void *request) {
 // ---- BuildTransformer and CloseTransformer ----
 
 static kiln_status build(struct call *call, struct session *session, const void *request, kiln_error *err) {
-  const char *type = ((const Hetr__BuildTransformerRequest *)request)->transformer_type;
-  if (strncmp(type, "cpu", 3) != 0 && strncmp(type, "gpu", 3) != 0) {
-    return kiln_fail(err, KILN_INVALID_ARGUMENT, "unknown transformer type %.3s", type);
-  }
-  struct backend wanted = {0};
-  bool is_new = session->state != SESSION_BUILT;
-  if (is_new && *type == 'g') TRY(backend_use_gpu(&wanted, strtoul(type + 3, NULL, 10), err));
-  TRY(session_build(session, err));
-  if (is_new) {
-    session->backend.options = wanted.options;
-    session->backend.gpu = wanted.gpu;
-  }
+  TRY(session_build(session, ((const Hetr__BuildTransformerRequest *)request)->transformer_type, err));
   return succeed(call);
-}
-
-// Starting the CUDA driver takes long.
-static double estimate_build(const struct session *session, const void *request) {
-  bool is_gpu = *((const Hetr__BuildTransformerRequest *)request)->transformer_type == 'g';
-  return (is_gpu ? waits : takes_no_time)(session, request);
 }
 
 static kiln_status close_session(struct call *call, struct session *session, const void *request, kiln_error *err) {
@@ -187,8 +165,8 @@ static kiln_status close_session(struct call *call, struct session *session, con
   return succeed(call);
 }
 
-static const struct method build_transformer = {&hetr__build_transformer_request__descriptor, estimate_build, build,
-                                                send_status, false};
+static const struct method build_transformer = {&hetr__build_transformer_request__descriptor, waits, build, send_status,
+                                                false};
 static const struct method close_transformer = {NULL, waits, close_session, send_status, true};
 
 // ---- Computation ----

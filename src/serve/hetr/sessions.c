@@ -42,8 +42,15 @@ void sessions_release(struct sessions *sessions) {
   feeder_release(&sessions->feeder);
 }
 
-kiln_status session_build(struct session *session, kiln_error *err) {
-  if (session->state == SESSION_EMPTY && *session->name && ++session->owner->built_count > MAX_SESSIONS) {
+kiln_status session_build(struct session *session, const char *transformer_type, kiln_error *err) {
+  struct backend *backend = &session->backend;
+  TRY(backend_choose_device(backend, transformer_type, err));
+  if (session->state == SESSION_BUILT) return KILN_OK;
+  backend->seed = session->owner->options.seed;
+  if (!session->owner->options.has_seed && getentropy(&backend->seed, sizeof backend->seed) != 0) {
+    return kiln_fail_errno(err, "cannot draw a seed");
+  }
+  if (*session->name && ++session->owner->built_count > MAX_SESSIONS) {
     session->owner->built_count--;
     return kiln_fail(err, KILN_RESOURCE_EXHAUSTED, "the server is at its limit of %d sessions", MAX_SESSIONS);
   }
@@ -94,8 +101,7 @@ static void *reap(void *state) {
       pthread_cond_clockwait(&sessions->changed, &sessions->lock, CLOCK_MONOTONIC, &deadline);
       continue;
     }
-    struct backend dropped = oldest->backend;
-    oldest->backend = (struct backend){dropped.feeder, dropped.ranks, dropped.identity, .seed = dropped.seed};
+    struct backend dropped = backend_take(&oldest->backend);
     oldest->state = SESSION_EXPIRED;
     sessions->built_count--;
     move_to(oldest, &sessions->expired);
@@ -120,14 +126,11 @@ static kiln_status create(struct sessions *sessions, const char *name, struct se
       return kiln_fail_errno(err, "cannot start a thread");
     sessions->has_reaper = true;
   }
-  uint64_t seed = sessions->options.seed;
-  if (!sessions->options.has_seed && getentropy(&seed, sizeof seed) != 0)
-    return kiln_fail_errno(err, "cannot draw a seed");
   struct session *session = malloc(sizeof *session + size + 1);
   if (!session) return kiln_no_memory(err);
   *session = (struct session){.job = {.run = work},
                               .name = memcpy(session + 1, name, size + 1),
-                              .backend = {&sessions->feeder, sessions->ranks, XXH3_64bits(name, size), .seed = seed},
+                              .backend = {&sessions->feeder, sessions->ranks, .identity = XXH3_64bits(name, size)},
                               .owner = sessions};
   STAILQ_INIT(&session->waiting);
   if (!tsearch(session, &sessions->by_name, compare_names)) {

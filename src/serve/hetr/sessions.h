@@ -62,7 +62,7 @@ void sessions_init(struct sessions *sessions, struct net_server *server, struct 
 void sessions_release(struct sessions *sessions);
 
 // In a turn of the session.
-kiln_status session_build(struct session *session, kiln_error *err);
+kiln_status session_build(struct session *session, const char *transformer_type, kiln_error *err);
 void session_close(struct session *session);
 
 // On the event loop. Takes the turn at once if it is short and the session is idle. On failure it is not taken.
