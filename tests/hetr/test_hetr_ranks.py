@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import grpc
@@ -255,16 +254,21 @@ def stock_command(count, *arguments):
     return lambda ports: [*words, "-tf", ports, *arguments]
 
 
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+@pytest.fixture
+def ports():
+    """Two that stay bound, so that nobody is given them by chance, but on which a server may listen."""
+    with socket.socket() as one, socket.socket() as other:
+        for each in (one, other):
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            each.bind(("127.0.0.1", 0))
+        yield [one.getsockname()[1], other.getsockname()[1]]
 
 
 @needs_mpi
-def test_the_launcher_takes_the_stock_command(tmp_path):
+def test_the_launcher_takes_the_stock_command(tmp_path, ports):
     (tmp_path / "mpirun").write_text(f'#!/bin/sh\nexec {MPIRUN} "$@"\n')  # Another MPI may own the plain name.
     (tmp_path / "mpirun").chmod(0o755)
-    ports, env = free_ports(2), ONE_HOST | {"PATH": f"{LAUNCHER.parent}:{tmp_path}:{os.environ['PATH']}"}
+    env = ONE_HOST | {"PATH": f"{LAUNCHER.parent}:{tmp_path}:{os.environ['PATH']}"}
     g = Graph()
     noise = g.op("RngOp", g.constant("", 0), axes="", distribution="uniform", params={"low": 0, "high": 1})
     with Ranks(2, command=stock_command(2, "-p", *ports, "-r", 11, 12), env=env) as ranks:

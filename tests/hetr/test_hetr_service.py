@@ -134,6 +134,13 @@ def test_a_run_that_fails_assigns_nothing(client):
     assert client.run(computation, 1)[0].tolist() == [[2]]
 
 
+def test_a_write_to_what_was_fed_stays(client):
+    g = Graph()
+    x = g.read(g.variable("A:2", None))
+    client.run(client.compile(g.upload([g.op("AssignOp", x, g.op("NegativeOp", x, axes="A:2"))], [x, x])), 1, 2)
+    assert client.evaluate(g, [x])[0].tolist() == [-2, -2]
+
+
 def test_a_refused_upload_makes_no_variable(client):
     g = Graph()
     sound, unsound = g.variable("A:2", 1.0), g.variable("A:2", floats(3))
@@ -147,15 +154,13 @@ def test_a_refused_upload_makes_no_variable(client):
 
 
 @only_emulated
-def test_a_gpu_computes_with_the_variables_of_the_cpu():
-    add, read = counter()
-    with Server(http="off", env=DRIVER_ENVIRONMENT) as emulated:
+def test_a_gpu_computes_with_the_variables_of_the_cpu(tmp_path):
+    add, _ = counter()
+    with Server(http="off", env=DRIVER_ENVIRONMENT | {"KILN_CACHE_DIR": str(tmp_path)}) as emulated:
         caller = Client(emulated.channel()).build("cpu0")
-        on_gpu = caller.build("gpu1").compile(add)
-        assert caller.run(on_gpu, 3)[0].tolist() == [3, 3]
-        assert caller.run(caller.build("cpu0").compile(add), 1)[0].tolist() == [4, 4]
-        assert caller.run(on_gpu, 3)[0].tolist() == [7, 7]
-        assert caller.run(caller.compile(read))[0].tolist() == [7, 7]
+        on_cpu, on_gpu = caller.compile(add), caller.build("gpu1").compile(add)
+        assert any(b".target sm_" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+        assert [caller.run(each, 3)[0][0] for each in (on_gpu, on_cpu, on_gpu)] == [3, 6, 9]
 
 
 def test_a_missing_gpu_is_refused():

@@ -1,7 +1,7 @@
 // Reads a HeTr computation, as nGraph-python's client uploads it, for one of the ranks that run it.
 //
 // A module cannot wait for another process, so the computation becomes a series of stages, with messages between them.
-// Only the last stage assigns to variables: a run that fails changes none.
+// No stage writes to a variable. The last gives their new contents, so a run that fails anywhere changes none.
 #ifndef KILN_IMPORT_HETR_HETR_H
 #define KILN_IMPORT_HETR_HETR_H
 
@@ -45,6 +45,11 @@ struct hetr_stage {
   hetr_transfer_list sends, receives;
 };
 
+// After a run that succeeds, the slot `contents` becomes those of the slot `variable`.
+struct hetr_update {
+  size_t variable, contents;
+};
+
 struct hetr_print {
   size_t slot;
   const char *prefix;
@@ -56,6 +61,7 @@ struct hetr_program {
   LIST(struct hetr_stage) stages; // The last has no transfers.
   hetr_slot_list feeds;           // One for each placeholder.
   hetr_slot_list results;         // One for each return: HETR_NO_SLOT if it has no value.
+  LIST(struct hetr_update) updates;
   LIST(struct hetr_print) prints;
   uint64_t fingerprint; // The same on every rank that is given this graph.
   kiln_graph *whole;    // What the stages were cut from.

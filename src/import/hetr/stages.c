@@ -94,7 +94,6 @@ static node *copy_into(struct cutter *c, size_t index, node *n) {
 }
 
 static void build_stage(struct cutter *c, size_t index) {
-  const kiln_graph *whole = c->im->g;
   node_list *members = &c->members[index];
   if (!members->count) return;
   kiln_graph *g = c->im->program->stages.items[index].graph = kiln_graph_create();
@@ -104,10 +103,6 @@ static void build_stage(struct cutter *c, size_t index) {
   }
   for (size_t i = 0; i < c->exports[index].count; i++) {
     kiln_output(g, "result", c->placements[c->exports[index].items[i]->id].copy);
-  }
-  for (size_t i = 0; index + 1 == c->im->program->stages.count && i < whole->inputs.count; i++) {
-    const struct graph_port *port = &whole->inputs.items[i];
-    if (port->assigned) kiln_assign(g, c->placements[port->value->id].copy, c->placements[port->assigned->id].copy);
   }
   kiln_error err;
   if (kiln_graph_status(g, &err) != KILN_OK) graph_fail(c->im->g, err.status, "%s", err.message);
@@ -148,8 +143,8 @@ static void place_results(struct cutter *c, size_t last) {
   for (size_t i = 0; i < im->g->inputs.count; i++) {
     const struct graph_port *port = &im->g->inputs.items[i];
     if (!port->assigned) continue;
-    demand(c, port->value, last);
-    demand(c, port->assigned, last);
+    struct hetr_update update = {i, output_of(c, port->assigned, last)};
+    (void)HETR_KEEP(im, &im->program->updates, update);
   }
 }
 

@@ -145,6 +145,13 @@ static void print(const char *prefix, const kiln_tensor *tensor) {
   writer_free(&line);
 }
 
+static void move_to_variable(struct computation *c, size_t slot, size_t variable) {
+  if (!c->slots[slot].block) return; // The same storage may be fed twice.
+  held_release(&c->variables[variable]->contents);
+  c->variables[variable]->contents = c->slots[slot];
+  c->slots[slot] = (struct held){0};
+}
+
 static void keep_outcome(struct run *run) {
   struct computation *c = run->c;
   const struct hetr_program *program = &c->program;
@@ -152,12 +159,10 @@ static void keep_outcome(struct run *run) {
     kiln_tensor tensor = tensor_in(run, program->prints.items[i].slot);
     print(program->prints.items[i].prefix, &tensor);
   }
-  for (size_t i = 0; i < program->feeds.count; i++) {
-    struct held *fed = &c->slots[program->feeds.items[i]], *kept = &c->variables[program->feeds.items[i]]->contents;
-    if (!fed->block) continue;
-    held_release(kept);
-    *kept = *fed;
-    *fed = (struct held){0};
+  for (size_t i = 0; i < program->feeds.count; i++)
+    move_to_variable(c, program->feeds.items[i], program->feeds.items[i]);
+  for (size_t i = 0; i < program->updates.count; i++) {
+    move_to_variable(c, program->updates.items[i].contents, program->updates.items[i].variable);
   }
   for (size_t i = 0; i < program->results.count; i++) {
     if (program->results.items[i] == HETR_NO_SLOT) continue;
