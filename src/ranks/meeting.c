@@ -144,18 +144,21 @@ static kiln_status look_at_outboxes(struct wait *wait, kiln_error *err) {
   return KILN_OK;
 }
 
+static kiln_status check_wanted(const struct meeting *meeting, kiln_error *err) {
+  if (!meeting->abandoned || !meeting->abandoned(meeting->state)) return KILN_OK;
+  return kiln_fail(err, KILN_DEADLINE_EXCEEDED, "the call ended while it was waiting for another rank");
+}
+
 static kiln_status wait_until(struct wait *wait, kiln_status (*look)(struct wait *wait, kiln_error *err),
                               kiln_error *err) {
   const struct meeting *meeting = wait->meeting;
   for (double start = clock_seconds();;) {
     pthread_mutex_lock(&meeting->ranks->lock);
     bool busy = post_progress(meeting->ranks);
-    kiln_status status = look(wait, err);
+    kiln_status status = check_wanted(meeting, err); // What comes after the call has ended may be for the next one.
+    if (status == KILN_OK) status = look(wait, err);
     pthread_mutex_unlock(&meeting->ranks->lock);
     if (status != KILN_OK || wait->over) return status;
-    if (meeting->abandoned && meeting->abandoned(meeting->state)) {
-      return kiln_fail(err, KILN_DEADLINE_EXCEEDED, "the call ended while it was waiting for another rank");
-    }
     double waited = clock_seconds() - start, pause = fmin(waited * sleep_fraction, longest_sleep_seconds);
     if (waited < spin_seconds) {
       sched_yield();
