@@ -283,6 +283,18 @@ static LLVMValueRef prefetch_offset(const struct product *p, LLVMValueRef first_
   return size_add(ir, LLVMBuildSelect(ir->builder, is_last_block, onward, deeper, ""), size_times(ir, share, s->lanes));
 }
 
+// Each row of the next tile starts a new stream, which the hardware picks up late. The steps of depth take turns to
+// ask.
+static void prefetch_next_rows(const struct product *p, const struct left_rows *left, LLVMValueRef depth) {
+  const struct emitter *e = p->e;
+  const struct ir *ir = &e->ir;
+  const struct schedule *s = e->schedule;
+  LLVMValueRef turn = LLVMBuildAnd(ir->builder, depth, size_constant(ir, KERNEL_MAX_TILE_ROWS - 1), "");
+  LLVMValueRef row_step = size_of(e, e->kernel->instrs[s->left].steps[innermost(s->row_axes)]);
+  LLVMValueRef offset = size_add(ir, size_mul(ir, size_plus(ir, turn, s->rows_ahead), row_step), depth);
+  prefetch_into_l2(ir, element_at(ir, p->dtype, left->starts[0], offset));
+}
+
 // Rows from `height` on are left as zeros.
 static void multiply_rows(struct product *p, const struct left_rows *left, LLVMValueRef slot, int height, vec *tile) {
   struct emitter *e = p->e;
@@ -299,6 +311,7 @@ static void multiply_rows(struct product *p, const struct left_rows *left, LLVMV
   EACH_AXIS(axis, e->kernel->reduced) {
     depth = size_add(ir, depth, size_mul(ir, size_sub(ir, e->indices[axis], e->ranges[axis].begin), left->steps[axis]));
   }
+  if (s->rows_ahead && height == s->tile_rows) prefetch_next_rows(p, left, depth);
   vec right = load_right(p, slot, height);
   for (int row = 0; row < height; row++) {
     vec element = vec_of(load_vector(ir, p->dtype, element_at(ir, p->dtype, left->starts[row], depth), 1));

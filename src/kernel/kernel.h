@@ -104,7 +104,7 @@ struct schedule {
   int prefetch_axis;    // Accesses also ask for what lies `prefetch_distance` further along this axis. Or NONE.
   dim prefetch_distance;
   int tile_rows;    // The rows that pass through each phase together, or that share a register tile.
-  int rows_ahead;   // The second phase asks for the row that lies this many further on. Or 0.
+  int rows_ahead;   // A second phase, or a register tile, asks for the rows that lie this many further on. Or 0.
   bool aligns_rows; // A sweep begins with masked steps, up to the last store's first cache line.
   dim streaming;    // 1 if stores should bypass the caches.
 

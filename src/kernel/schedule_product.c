@@ -17,7 +17,8 @@ enum {
   PACKED_ROW_BLOCK = 256, // Each block reads the weights again.
   CACHED_WEIGHT_ROW_BLOCK = 96,
   PACKED_UNIT_AREA = 32 << 10,
-  PREFETCHED_LINES = 8,
+  PREFETCHED_LINES = 16,
+  FAR_LEFT_BYTES = 8 << 20,
   WIDE_SUM_BLOCKS = 32,
   WANTED_UNITS = 8,
   PACKING_CYCLES = 4, // For each vector.
@@ -177,10 +178,22 @@ static void choose_blocks(struct kernel *k, size_t element_size, double cycles) 
   tile_axes(k, batch_axes, kiln_size((int64_t)fmax(1, UNIT_CYCLES * batches / cycles)));
 }
 
+// A narrow tile has no load to spare for asking ahead.
+static bool left_comes_from_afar(const struct kernel *k) {
+  const struct schedule *s = &k->schedule;
+  const struct instr *left = &k->instrs[s->left];
+  bool runs_along_depth =
+      s->left_access == LEFT_DIRECT && k->reduced == axis_bit(s->depth_axis) && dim_is(left->steps[s->depth_axis], 1);
+  return runs_along_depth && !s->right_is_packed && s->parts > 1 &&
+         estimated_volume(k, left->axes & (s->row_axes | k->reduced)) * (double)kiln_dtype_size(left->dtype) >
+             FAR_LEFT_BYTES;
+}
+
 // Packing, or the epilogue of a narrow block, moves short runs, which the hardware does not foresee.
 static void choose_prefetching(struct kernel *k) {
   struct schedule *s = &k->schedule;
   if (k->on_one_thread) return;
+  if (left_comes_from_afar(k)) s->rows_ahead = s->tile_rows;
   if (s->right_is_packed) {
     s->prefetch_axis = innermost(s->row_axes);
     s->prefetch_distance = kiln_size(s->tile_rows);
