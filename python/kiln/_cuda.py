@@ -136,6 +136,9 @@ def try_on_device(module: Module, tensors: tuple[Any, ...]) -> Any:
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             name = (module.inputs + module.outputs)[i].name
             raise Error(f"{'input' if i < input_count else 'output'} '{name}': {error}") from None
+    written = [x for x, port in zip(tensors, module.inputs, strict=False) if port.assigned] + [*tensors[input_count:]]
+    # A CudaArray's consumers wait only for its own stream.
+    waits |= any(isinstance(x, CudaArray) and x._stream.handle != stream.handle for x in written)
     made = module._call_on_device(tuple(capsules), device, stream.handle, stream.owner, waits)
     results = tuple(
         given if memory is None else CudaArray(memory, port.dtype, device, stream)

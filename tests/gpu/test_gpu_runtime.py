@@ -267,6 +267,14 @@ def test_work_is_queued_on_the_callers_stream(load):
     np.testing.assert_array_equal(fetch(z), fresh - fresh.max())
 
 
+def test_a_result_may_be_overwritten_on_another_stream(load):
+    module, x = load(centring), numbers(9, 8)
+    y = module(OnGpu(np.zeros_like(x)))
+    with kiln.cuda_stream(new_stream()):
+        module(source := OnGpu(x), out=y)
+    np.testing.assert_array_equal(fetch(y), source.array - x.max())
+
+
 @only_emulated
 def test_a_call_on_a_stream_does_not_wait(load):
     module, out, stream = load(centring), OnGpu(np.ones((2, 2), np.float32)), new_stream()

@@ -1,6 +1,8 @@
 """The values of each GPU schedule against NumPy, and what its kernels do to memory."""
 
 import ctypes
+import math
+import random
 import re
 
 import numpy as np
@@ -135,6 +137,24 @@ CASES = {
 def test_schedule(check, name):
     build, expected = CASES[name]
     assert re.search(expected, plan := check(build)), plan
+
+
+def test_random_shape(seed, context):
+    """Random graphs are small. These sizes reach the ends of teams, steps, tiles and pieces."""
+    rng, sizes = random.Random(seed), [2, 3, 4, 8, 17, 32, 33, 48, 64, 100, 129, 256, 260, 1023, 1024, 4100, 9000]
+    while math.prod(shape := rng.choices(sizes, k=rng.randint(1, 4))) > 150_000:
+        pass
+    rank, dtype = len(shape), rng.choice(["int8", "float16", "float32", "int32", "float64"])
+    a, b, c = rng.choices(sizes[4:13], k=3)
+    builds = [
+        summing(shape, rng.sample(range(rank), rng.randint(1, rank)), rng.choice([Op.ADD, Op.MAX]), dtype),
+        softmax(shape, rng.randrange(rank), rng.choice(["float16", "float32", "float64"])),
+        transposing(shape, rng.sample(range(rank), rank), dtype),
+        adding(shape, [rng.choice([1, size]) for size in shape], dtype),
+        scanning(shape, rng.randrange(rank), Op.ADD, rng.choice(["int32", "float32"])),
+        product("nki,njk->nji", [3, c // 4, a], [3, b, c // 4], dtype),
+    ]
+    Check(builds[seed % len(builds)]).run([context], "cuda")
 
 
 SYMBOLIC = {
