@@ -6,10 +6,11 @@ import resource
 import socket
 import struct
 import zlib
+from contextlib import ExitStack
 
 import pytest
 
-from net_support import MIB, Service, noise, running_service
+from net_support import MIB, WATCH, Service, noise, running_service
 from raw_http2 import CANCEL, DATA, END_STREAM, PADDED, Connection, connect, framed
 from serve_support import wait_until
 
@@ -188,6 +189,47 @@ def test_stalled_clients_are_dropped_and_idle_ones_kept():
         idle.send(idle_stream, framed(b"still here"), end=True)
         assert idle.wait(idle_stream).data == framed(b"still here")
         assert idle.wait(slow_call).data == framed(b"slow")
+
+
+def test_a_trickle_is_a_stall():
+    with Service("--stall", 0.2) as service, Connection(service.grpc, window=0) as client:
+        sending, reading = client.start("/Test/Echo"), client.start("/Test/Generate")
+        client.send(sending, framed(b"", size=500 * MIB))
+        client.send(reading, framed(b"%d" % (20 * MIB)), end=True)
+
+        def trickle():
+            client.send(sending, b"x")
+            client.allow(reading, 1)
+            client.ping()
+            return sending.ended and reading.ended
+
+        wait_until(trickle)
+        assert (sending.status, reading.reset) == (DEADLINE_EXCEEDED, CANCEL)
+
+
+def test_idle_connections_make_way_and_busy_ones_do_not():
+    with Service("--memory", 2) as service, Connection(service.grpc) as busy, ExitStack() as stack:
+        stream = busy.start("/Test/EchoEach")
+        busy.ping()
+        idle = [stack.enter_context(Connection(service.grpc)) for _ in range(60)]
+        assert service.call("Echo", noise(MIB // 2)) == noise(MIB // 2)
+        while idle[0].read_frame():
+            pass
+        busy.send(stream, framed(b"still here"), end=True)
+        assert busy.wait(stream).data == framed(b"still here")
+
+
+def test_probes_and_refusals_keep_no_headers(service):
+    service.state()
+    resident = service.resident_bytes()
+    padding = {"content-type": "text/plain", "padding": "a" * 3700}
+    with ExitStack() as stack:
+        for path, headers in [("/none", padding), (WATCH, padding | {"content-type": "application/grpc"})] * 8:
+            client = stack.enter_context(Connection(service.grpc, window=0))
+            for _ in range(250):
+                client.start(path, headers)
+            client.ping()
+        assert service.resident_bytes() - resident < 10 * MIB  # The headers come to 14 MiB.
 
 
 def test_a_broken_connection_is_told_why_and_closed(service):

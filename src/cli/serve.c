@@ -22,8 +22,8 @@ static kiln_status read_token(const char *path, const char **out, kiln_error *er
     file_release(&file);
   }
   if (!text) return KILN_OK;
-  static const char byte_order_mark[] = "\xef\xbb\xbf", spaces[] = " \t\r\n";
-  if (strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0) text += strlen(byte_order_mark);
+  static const char spaces[] = " \t\r\n";
+  text += byte_order_mark_size(text);
   text += strspn(text, spaces);
   int size = 0;
   while (isgraph((unsigned char)text[size])) size++;

@@ -5,7 +5,12 @@
 
 #include "serve/net/transport.h"
 
-enum { BACKLOG_LIMIT = 256 << 20 }; // Or a quarter of the budget, if that is less.
+enum {
+  BACKLOG_LIMIT = 256 << 20, // Or a quarter of the budget, if that is less.
+  // What anyone may send must not take the memory of those who hold the token.
+  PROBE_LIMIT = 1024,
+  KEPT_VALUE_BYTES = 200,
+};
 
 void rpc_header_append(struct rpc *rpc, const void *text, size_t size) {
   rpc->header_size += size;
@@ -24,6 +29,18 @@ const char *rpc_header(const struct rpc *rpc, const char *name) {
     if (strcasecmp(found, name) == 0) return value;
   }
   return NULL;
+}
+
+// Keeps only what a probe or a refusal needs. With HPACK, a few bytes on the wire can stand for all 16 KiB.
+static void forget_headers(struct rpc *rpc) {
+  static const char *const names[] = {":path", ":method", "expect"};
+  struct writer kept = {0};
+  for (size_t i = 0; i < COUNT_OF(names); i++) {
+    const char *value = rpc_header(rpc, names[i]);
+    if (value) write_text(&kept, "%s%c%.*s%c", names[i], 0, KEPT_VALUE_BYTES, value, 0);
+  }
+  writer_free(&rpc->headers);
+  rpc->headers = kept;
 }
 
 static bool takes(const struct rpc_method *method, const char *path) {
@@ -90,15 +107,12 @@ static kiln_status set_deadline(struct rpc *rpc, kiln_error *err) {
 }
 
 static kiln_status check_room(struct rpc *rpc, int *http_status, kiln_error *err) {
-  struct budget *budget = &rpc->server->budget;
   TRY(writer_status(&rpc->headers, err));
   if (rpc->header_size > HEADER_LIMIT) {
     if (!rpc->is_grpc) *http_status = 431;
     return kiln_fail(err, KILN_RESOURCE_EXHAUSTED, "the headers are past the limit of %d bytes", HEADER_LIMIT);
   }
-  TRY(budget_charge(budget, sizeof *rpc + rpc->headers.capacity, err));
-  rpc->charged = sizeof *rpc + rpc->headers.capacity;
-  if (rpc->connection->backlog <= smaller(BACKLOG_LIMIT, budget->limit / 4)) return KILN_OK;
+  if (rpc->connection->backlog <= smaller(BACKLOG_LIMIT, rpc->server->budget.limit / 4)) return KILN_OK;
   return kiln_fail(err, KILN_RESOURCE_EXHAUSTED, "this connection has yet to read %zu bytes of replies",
                    rpc->connection->backlog);
 }
@@ -123,10 +137,18 @@ static kiln_status admit(struct rpc *rpc, int *http_status, kiln_error *err) {
   if (!route) return kiln_fail(err, KILN_UNIMPLEMENTED, "there is no such method");
   if (rpc->is_grpc && strcmp(verb, "POST") != 0) return kiln_fail(err, KILN_INTERNAL, "a gRPC call is a POST");
   rpc->route = *route;
-  // What anyone may send must not take the memory of those who hold the token.
-  rpc->intake.limit = smaller(rpc->server->options.request_limit, route->method->open ? HEADER_LIMIT : SIZE_MAX);
+  rpc->intake.limit = smaller(rpc->server->options.request_limit, route->method->open ? PROBE_LIMIT : SIZE_MAX);
   TRY(read_encoding(rpc, http_status, err));
-  return rpc->is_grpc ? set_deadline(rpc, err) : intake_expect_body(rpc, http_status, err);
+  TRY(rpc->is_grpc ? set_deadline(rpc, err) : intake_expect_body(rpc, http_status, err));
+  if (route->method->open) {
+    forget_headers(rpc);
+  } else {
+    connection_note_use(rpc->connection);
+  }
+  TRY(writer_status(&rpc->headers, err));
+  TRY(budget_charge(&rpc->server->budget, sizeof *rpc + rpc->headers.capacity, err));
+  rpc->charged = sizeof *rpc + rpc->headers.capacity;
+  return KILN_OK;
 }
 
 void rpc_admit(struct rpc *rpc) {
@@ -135,6 +157,7 @@ void rpc_admit(struct rpc *rpc) {
   rpc->has_headers = true;
   rpc->stalled_sweeps = 0;
   if (admit(rpc, &http_status, &err) != KILN_OK) {
+    forget_headers(rpc);
     rpc_abort(rpc, http_status, &err);
   } else {
     rpc->started = rpc->route.method->kind == RPC_STREAM;

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -179,10 +180,47 @@ static void on_writable(evutil_socket_t fd, short what, void *argument) {
 
 // ---- From first to last ----
 
+// Requests need the rest of the memory, and loading a model needs descriptors.
+size_t connection_limit(const struct budget *budget) {
+  struct rlimit files = {RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_NOFILE, &files);
+  return smaller(budget->limit / 2 / CONNECTION_BYTES, files.rlim_cur - files.rlim_cur / 4);
+}
+
+void connection_note_use(struct connection *c) {
+  TAILQ_REMOVE(&c->server->connections, c, link);
+  TAILQ_INSERT_TAIL(&c->server->connections, c, link);
+}
+
+// Anyone may send a probe, so that is no claim to a connection.
+static bool is_in_use(const struct connection *c) {
+  const struct rpc *rpc;
+  LIST_FOREACH(rpc, &c->rpcs, link) {
+    if (rpc->route.method && !rpc->route.method->open) return true;
+  }
+  return evbuffer_get_length(c->output);
+}
+
+static kiln_status make_room(struct net_server *server, kiln_error *err) {
+  for (size_t in_use = 0; server->counters.connections >= server->connection_limit;) {
+    if (in_use == server->counters.connections) {
+      return kiln_fail(err, KILN_RESOURCE_EXHAUSTED, "%zu are in use, which is the limit", in_use);
+    }
+    struct connection *oldest = TAILQ_FIRST(&server->connections);
+    if (is_in_use(oldest)) {
+      connection_note_use(oldest);
+      in_use++;
+    } else {
+      connection_close(oldest);
+    }
+  }
+  return budget_charge(&server->budget, CONNECTION_BYTES, err);
+}
+
 void connection_open(struct net_server *server, enum net_door door, int fd) {
   kiln_error err;
   struct connection *c = calloc(1, sizeof *c);
-  if ((c ? budget_charge(&server->budget, CONNECTION_BYTES, &err) : kiln_no_memory(&err)) != KILN_OK) {
+  if ((c ? make_room(server, &err) : kiln_no_memory(&err)) != KILN_OK) {
     log_line(LOG_WARNING, "refused a connection: %s", err.message);
     close(fd);
     free(c);
@@ -197,7 +235,7 @@ void connection_open(struct net_server *server, enum net_door door, int fd) {
       .writable = event_new(server->events, fd, EV_WRITE | EV_PERSIST, on_writable, c),
       .output = evbuffer_new(),
   };
-  LIST_INSERT_HEAD(&server->connections, c, link);
+  TAILQ_INSERT_TAIL(&server->connections, c, link);
   server->counters.connections++;
   if (c->tls) SSL_set_accept_state(c->tls);
   bool secured = !server->tls || (c->tls && SSL_set_fd(c->tls, fd));
@@ -208,7 +246,7 @@ void connection_close(struct connection *c) {
   if (c->wire) c->wire->close(c);
   while (!LIST_EMPTY(&c->rpcs)) rpc_detach(LIST_FIRST(&c->rpcs));
   forget_unflushed(c);
-  LIST_REMOVE(c, link);
+  TAILQ_REMOVE(&c->server->connections, c, link);
   c->server->counters.connections--;
   event_release(c->readable);
   event_release(c->writable);

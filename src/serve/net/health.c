@@ -71,12 +71,12 @@ kiln_status health_add(struct net_server *server, kiln_error *err) {
 }
 
 void health_announce(struct net_server *server) {
-  bool ready = !server->starting && !server->draining;
+  bool ready = !server->unready && !server->draining;
   if (ready == server->announced_ready) return;
   server->announced_ready = ready;
   struct connection *connection;
   struct rpc *rpc;
-  LIST_FOREACH(connection, &server->connections, link) {
+  TAILQ_FOREACH(connection, &server->connections, link) {
     LIST_FOREACH(rpc, &connection->rpcs, link) {
       if (!rpc->started || rpc->finished || rpc->route.method->receive != watch) continue;
       if (rpc->state) send_readiness(rpc, ready);

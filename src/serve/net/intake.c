@@ -136,7 +136,7 @@ void intake_receive(struct rpc *rpc, const char *data, size_t size) {
   kiln_error err;
   int http_status = 0;
   struct span bytes = {data, size};
-  rpc->stalled_sweeps = 0;
+  rpc_note_progress(rpc, size, rpc->intake.message ? rpc->intake.message->size : 0);
   kiln_status status = rpc->is_grpc ? take_grpc(rpc, bytes, &err) : take_body(rpc, bytes, &http_status, &err);
   if (status != KILN_OK) rpc_abort(rpc, http_status, &err);
 }

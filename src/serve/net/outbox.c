@@ -94,7 +94,7 @@ static size_t move_run(struct outgoing *from, struct evbuffer *output, size_t mo
 
 bool outbox_move(struct rpc *rpc, size_t size) {
   bool was_congested = rpc_congested(rpc);
-  rpc->stalled_sweeps = 0;
+  rpc_note_progress(rpc, size, rpc->outbox_size);
   for (size_t moved; size; size -= moved) {
     if (!(moved = move_run(STAILQ_FIRST(&rpc->outbox), rpc->connection->output, size))) return false;
     count_out(rpc, moved);

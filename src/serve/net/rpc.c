@@ -6,7 +6,7 @@
 #include "serve/net/text.h"
 #include "serve/net/transport.h"
 
-enum { CONGESTED_BYTES = 1 << 20 };
+enum { CONGESTED_BYTES = 1 << 20, LEAST_PROGRESS_DIVISOR = 256 };
 
 struct net_server *rpc_server(const struct rpc *rpc) { return rpc->server; }
 const struct rpc_method *rpc_method(const struct rpc *rpc) { return rpc->route.method; }
@@ -178,13 +178,20 @@ void rpc_abandon(struct rpc *rpc, const kiln_error *err) {
   rpc->connection->wire->reset(rpc);
 }
 
+// A trickle is a stall too, or a byte now and then would keep a large buffer for ever.
+void rpc_note_progress(struct rpc *rpc, size_t moved, size_t whole) {
+  if ((rpc->progress += moved) < whole / LEAST_PROGRESS_DIVISOR) return;
+  rpc->progress = 0;
+  rpc->stalled_sweeps = 0;
+}
+
 void rpc_sweep(struct rpc *rpc) {
   bool unread = rpc->outbox_size;
   if (!unread && !intake_awaits_client(rpc)) rpc->stalled_sweeps = 0;
   if (rpc->stalled_sweeps++ <= STALL_SWEEPS) return;
   kiln_error err;
-  error_set(&err, KILN_DEADLINE_EXCEEDED, "the client has %s nothing for %g s", unread ? "read" : "sent",
-            rpc->server->options.stall_seconds);
+  error_set(&err, KILN_DEADLINE_EXCEEDED, "the client has %s %s for %g s", unread ? "read" : "sent",
+            rpc->progress ? "next to nothing" : "nothing", rpc->server->options.stall_seconds);
   rpc_abandon(rpc, &err);
 }
 

@@ -35,7 +35,7 @@ enum rpc_kind {
 struct rpc_method {
   const char *path;
   enum rpc_kind kind;
-  bool open;    // Needs no token: for health probes.
+  bool open;    // For health probes: needs no token, takes little, and sees no header but ":method" and ":path".
   bool endless; // A stream that clients keep open. A server that is stopping cancels it as soon as it is idle.
   // A whole request, inflated. It is borrowed: block_retain() keeps it.
   void (*receive)(struct rpc *rpc, struct block *request);

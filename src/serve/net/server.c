@@ -34,7 +34,7 @@ void net_stop(struct net_server *server) {
 }
 
 void net_set_ready(struct net_server *server, bool ready) {
-  server->starting = !ready;
+  server->unready = !ready;
   server_ring(server);
 }
 
@@ -66,13 +66,13 @@ static void begin_draining(struct net_server *server) {
     listener_close(&door->listener);
   }
   struct connection *connection;
-  LIST_FOREACH(connection, &server->connections, link) connection_drain(connection);
+  TAILQ_FOREACH(connection, &server->connections, link) connection_drain(connection);
   timer_start(server->grace, server->options.grace_seconds);
   timer_start(server->sweep, draining_sweep_seconds);
 }
 
 static void end_if_drained(struct net_server *server) {
-  server->has_ended |= server->draining && !server->rpc_count && LIST_EMPTY(&server->connections);
+  server->has_ended |= server->draining && !server->rpc_count && TAILQ_EMPTY(&server->connections);
 }
 
 static void on_mail(evutil_socket_t fd, short what, void *argument) {
@@ -96,8 +96,8 @@ static void give_back_memory(struct work_item *item) {
 static void on_sweep(evutil_socket_t fd, short what, void *argument) {
   (void)fd, (void)what;
   struct net_server *server = argument;
-  for (struct connection *connection = LIST_FIRST(&server->connections), *next; connection; connection = next) {
-    next = LIST_NEXT(connection, link);
+  for (struct connection *connection = TAILQ_FIRST(&server->connections), *next; connection; connection = next) {
+    next = TAILQ_NEXT(connection, link);
     connection_sweep(connection);
   }
   if (server->quiet_sweeps < QUIET_SWEEPS && !work_outstanding(server->work) &&
@@ -177,6 +177,7 @@ kiln_status net_create(kiln_context *context, const struct net_options *options,
   server->tidying = (struct tidying){{give_back_memory, WORK_WAITS}, context};
   pthread_mutex_init(&server->mutex, NULL);
   STAILQ_INIT(&server->mailbox);
+  TAILQ_INIT(&server->connections);
   server->doorbell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
   kiln_status status = set_up(server, err);
   if (status == KILN_OK) return status;
@@ -188,7 +189,7 @@ kiln_status net_create(kiln_context *context, const struct net_options *options,
 void net_release(struct net_server *server) {
   if (!server) return;
   server->stopping = true;
-  while (!LIST_EMPTY(&server->connections)) connection_close(LIST_FIRST(&server->connections));
+  while (!TAILQ_EMPTY(&server->connections)) connection_close(TAILQ_FIRST(&server->connections));
   work_release(server->work);
   for (int door = 0; door < NET_DOOR_COUNT; door++) {
     event_release(server->doors[door].acceptable);
@@ -234,6 +235,7 @@ static int run_loop(struct net_server *server) {
 
 kiln_status net_run(struct net_server *server, kiln_error *err) {
   served_here = server;
+  server->connection_limit = connection_limit(&server->budget);
   health_announce(server);
   int result = run_loop(server);
   served_here = NULL;
@@ -244,7 +246,7 @@ kiln_status net_run(struct net_server *server, kiln_error *err) {
 
 bool net_stopping(const struct net_server *server) { return server->stopping; }
 
-bool net_ready(const struct net_server *server) { return !server->starting && !server->stopping; }
+bool net_ready(const struct net_server *server) { return !server->unready && !server->stopping; }
 const struct net_counters *net_counters(const struct net_server *server) { return &server->counters; }
 
 const char *net_address(const struct net_server *server, enum net_door door) {

@@ -62,7 +62,9 @@ struct net_server {
 
   struct event_base *events;
   struct event *mail, *sweep, *grace, *signals[2];
-  LIST_HEAD(, connection) connections, unflushed;
+  TAILQ_HEAD(, connection) connections; // The one that has been out of use longest comes first.
+  LIST_HEAD(, connection) unflushed;
+  size_t connection_limit;
   size_t rpc_count;
   int quiet_sweeps; // Since the last request.
   struct tidying tidying;
@@ -72,7 +74,7 @@ struct net_server {
   uint64_t deliveries;
 
   // For any thread.
-  atomic_bool stopping, starting;
+  atomic_bool stopping, unready;
   struct net_counters counters;
   int doorbell; // An eventfd.
   pthread_mutex_t mutex;
@@ -107,7 +109,8 @@ struct connection {
   bool deaf, awaits_writable, read_awaits_writable, is_unflushed;
   bool finishing; // Nothing will follow what is in the output.
   bool lingering; // All is sent. Closing with input unread could destroy that, so input is discarded for a while.
-  LIST_ENTRY(connection) link, unflushed_link;
+  TAILQ_ENTRY(connection) link;
+  LIST_ENTRY(connection) unflushed_link;
 };
 
 // HTTP/2 or HTTP/1.1. Those that return false have failed, and the connection is closed.
@@ -127,9 +130,11 @@ struct wire {
 
 extern const struct wire http1_wire, http2_wire;
 
+size_t connection_limit(const struct budget *budget);
 void connection_open(struct net_server *server, enum net_door door, int fd); // Takes over the descriptor.
 void connection_close(struct connection *connection);
 void connection_listen(struct connection *connection, bool wanted); // Stops reading from it, or starts again.
+void connection_note_use(struct connection *connection);
 void connection_flush_soon(struct connection *connection);
 void connection_flush(struct connection *connection); // May close it.
 void connection_drain(struct connection *connection);
@@ -183,6 +188,7 @@ struct rpc {
   struct outbox outbox;
   size_t outbox_size, charged;
   int stalled_sweeps;
+  size_t progress; // Bytes that have moved since the client last counted as not stalled.
   bool responding; // The response's headers have gone to the wire.
   bool concluded;  // The outbox holds all that is left to send, and `outcome` may be read.
   bool started, told_cancel, told_end;
@@ -213,6 +219,8 @@ void rpc_abandon(struct rpc *rpc, const kiln_error *err);
 void rpc_detach(struct rpc *rpc); // The wire is done with it.
 void rpc_post(struct rpc *rpc);   // Puts it in the mailbox. From any thread.
 void rpc_post_inflated(struct rpc *rpc, struct block *request);
+// `moved` bytes of a request or of replies that have `whole` have come or gone.
+void rpc_note_progress(struct rpc *rpc, size_t moved, size_t whole);
 void rpc_sweep(struct rpc *rpc);
 void mailbox_deliver(struct net_server *server);
 
