@@ -10,9 +10,10 @@ from urllib.parse import quote
 import numpy as np
 
 from cli_support import EXAMPLE, in_tmp_path, kiln, refusal  # noqa: F401
-from inference_support import ModelServer, fields, json_tensor, packed_sizes, save_pair, save_scale
+from inference_support import ModelServer, fields, json_tensor, packed_sizes, save, save_pair, save_scale
 from net_support import CHECK, NOT_SERVING, SERVING, WATCH, Code, failure, field
-from serve_support import ANY_PORT
+from onnx_support import Builder
+from serve_support import ANY_PORT, wait_until
 
 X = np.ones((2, 4), np.float32)
 MODELS = Path("models")
@@ -48,7 +49,7 @@ def test_every_layout_is_found_and_a_bad_model_fails_alone():
     save_scale(Path("elsewhere/own/3/model.onnx"), 9)
     (MODELS / "stale/2").mkdir()
     (MODELS / "stale/2/model.onnx").write_bytes(b"half a file")
-    (MODELS / "triton/config.pbtxt").write_text('name: "triton"')
+    (MODELS / "triton/config.pbtxt").write_text("version_policy { all {} }")
     (MODELS / "tokenizer.json").write_text("{}")
     (MODELS / "dangling.onnx").symlink_to("nowhere")
     os.mkfifo(MODELS / "pipe.onnx")
@@ -83,6 +84,66 @@ def test_every_layout_is_found_and_a_bad_model_fails_alone():
             'kiln_model_ready{model="naïve \\"50%\\"\\\\",version="1"} 1'
             in server.request("GET", "/metrics")[2].decode()
         )
+
+
+def test_a_triton_config_chooses_the_files_or_is_refused():
+    usual = """\ufeffname: "m" # reshape {\r\n  max_batch_size: 8 input [{name: 'x', dims: [-1, 4]}]
+        parameters {key: "a \\" }" value: {string_value: "reshape"}} instance_group [<count: 2>]"""
+    served = {
+        "usual": (usual, ["3"], 3),
+        "all": ("version_policy: { all: {} } max_batch_size: 1", ["1", "2", "3"], 3),
+        "latest": ("version_policy{latest{num_versions:2}}", ["2", "3"], 3),
+        "pinned": ("version_policy: {specific: {versions: [1, 2]}} max_batch_size: 3", ["1", "2"], 2),
+        "renamed": ('default_model_filename: "other.onnx"', ["1"], 7),
+    }
+    refused = {
+        "output [{name: 'y' reshape: {shape: [4]}}]": "'reshape' is not supported",
+        "sequence_batching {}": "'sequence_batching' is not supported",
+        'default_model_filename: "../../usual/1/model.onnx"': "must be a plain name",
+        'default_model_filename: "model.plan"': "has an ONNX model called model.plan",
+        "version_policy {specific {versions: 9}}": "no version that",
+        "version_policy {specific {": "braces do not match",
+        "} {": "braces do not match",
+        'name: "m\\': "a string has no end",
+        "a\0b\0": "not UTF-8",
+    }
+    configs = {name: row[0] for name, row in served.items()} | {f"bad{i}": text for i, text in enumerate(refused)}
+    for name, text in configs.items():
+        for version in (1, 2, 3):
+            save_scale(MODELS / name / f"{version}/model.onnx", version)
+        (MODELS / name / "config.pbtxt").write_bytes(text.encode())
+    save_scale(MODELS / "renamed/1/other.onnx", 7)
+    with ModelServer(MODELS, "--model-control") as server:
+        for name, (_, versions, number) in served.items():
+            assert (server.json(f"/v2/models/{name}")["versions"], factor(server, name)) == (versions, number), name
+        for i, words in enumerate(refused.values()):
+            message = server.json(f"/v2/models/bad{i}/ready", status=503)["error"]
+            assert words in message
+            assert f"models/bad{i}/config.pbtxt" in message
+        (MODELS / "usual/config.pbtxt").write_text("version_policy {specific {versions: 1}}")
+        control(server, "load", "usual")
+        assert (server.json("/v2/models/usual")["versions"], factor(server, "usual")) == (["1"], 1)
+
+
+def test_a_server_with_only_broken_models_is_not_ready():
+    Path("m.onnx").write_bytes(b"")
+    with ModelServer("m.onnx", "--model-control", waits=False) as server:
+        wait_until(lambda: server.json("/v2/health/ready", status=503)["error"] == "the server could load no model")
+        assert server.channel().unary_unary(CHECK)(b"") == NOT_SERVING
+        save_scale(Path("m.onnx"), 2)
+        control(server, "load", "m")
+        assert server.json("/v2/health/ready") == {"ready": True}
+
+
+def test_a_model_that_specialises_is_compiled_before_it_is_ready():
+    b = Builder()
+    save(b, Path("m.onnx"), y=b.ReduceSum(b.input("x", [2, 4]), b.input("axes", [1], np.int64), keepdims=0))
+    with ModelServer("m.onnx", waits=False, env={"KILN_CACHE_DIR": "empty", "KILN_WORKER": "/missing"}) as server:
+        server.await_log("model 'm' version 1 cannot be loaded")
+    with ModelServer("m.onnx") as server, ThreadPoolExecutor(8) as pool:
+        axes = [0, 1, -1, -2] * 4
+        sums = pool.map(lambda axis: server.infer("m", x=X, axes=np.array([axis]))["y"].tolist(), axes)
+        assert list(sums) == [X.sum(axis).tolist() for axis in axes]
 
 
 def test_a_path_with_nothing_to_serve_is_an_error():

@@ -43,6 +43,8 @@ def server(tmp_path_factory):
     x = b.input("x", ["n", 1])
     table = b.Mul(x, b.Transpose(x))
     save(b, folder / "outer.onnx", y=b.ReduceMax(b.MatMul(table, table), keepdims=0))
+    b = Builder()
+    save(b, folder / "softmax.onnx", y=b.Softmax(b.input("x", ["rows", "columns"])))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         decay_model(0.5)
@@ -174,6 +176,12 @@ def test_scalars_specialisations_and_fake_outputs(server):
 def test_intermediates_count_against_the_budget(server):
     code, message = failure(server.infer, "outer", x=np.ones((10_000, 1), np.float32))
     assert (code, "intermediate" in message) == (Code.RESOURCE_EXHAUSTED, True)
+
+
+def test_an_empty_tensor_cannot_ask_for_endless_work(server):
+    assert server.infer("softmax", x=np.empty((100_000, 0), np.float32))["y"].shape == (100_000, 0)
+    code, message = failure(server.infer, "softmax", x=np.empty((10**15, 0), np.float32))
+    assert (code, "input 'x' is empty" in message) == (Code.RESOURCE_EXHAUSTED, True)
 
 
 GOOD_A = grpc_tensor("a", "FP32", [2, 3])

@@ -111,14 +111,19 @@ static kiln_status specialise(struct specialiser *s, const kiln_tensor *inputs, 
   return status;
 }
 
-static kiln_status select_module(struct selector *selector, const kiln_tensor *inputs, kiln_module **out,
-                                 kiln_error *err) {
+static kiln_module *look_up(struct selector *selector, const kiln_tensor *inputs) {
   struct specialiser *s = (struct specialiser *)selector;
   lock_take(&s->lock);
   struct specialised *entry = find(s, inputs);
-  *out = entry ? module_retain(entry->module) : NULL;
+  kiln_module *module = entry ? module_retain(entry->module) : NULL;
   lock_give(&s->lock);
-  return *out ? KILN_OK : specialise(s, inputs, out, err);
+  return module;
+}
+
+static kiln_status select_module(struct selector *selector, const kiln_tensor *inputs, kiln_module **out,
+                                 kiln_error *err) {
+  *out = look_up(selector, inputs);
+  return *out ? KILN_OK : specialise((struct specialiser *)selector, inputs, out, err);
 }
 
 // ---- Creating ----
@@ -156,7 +161,7 @@ kiln_status specialiser_create(kiln_context *context, struct source *source, str
                                const struct key *model_key, kiln_module **out, kiln_error *err) {
   struct specialiser *s = malloc(sizeof *s);
   if (!s) return kiln_no_memory(err);
-  *s = (struct specialiser){.selector = {.select = select_module, .destroy = destroy},
+  *s = (struct specialiser){.selector = {.select = select_module, .destroy = destroy, .look_up = look_up},
                             .context = context_retain(context),
                             .model = *model,
                             .model_key = *model_key,

@@ -26,6 +26,8 @@ struct selector {
   kiln_status (*select)(struct selector *selector, const kiln_tensor *inputs, kiln_module **out, kiln_error *err);
   void (*destroy)(struct selector *selector);
   const char *reason; // Which inputs decide.
+  // The same module if it is at hand, and otherwise NULL. It never blocks. Optional.
+  kiln_module *(*look_up)(struct selector *selector, const kiln_tensor *inputs);
 };
 
 struct kiln_module {

@@ -41,7 +41,7 @@ static kiln_status serve_decoder(kiln_decoder *decoder, kiln_module **out, kiln_
     batcher_release(batcher);
     return kiln_no_memory(err);
   }
-  *served = (struct served_decoder){{refuse_call, destroy, "it generates tokens"}, decoder, batcher};
+  *served = (struct served_decoder){{refuse_call, destroy, .reason = "it generates tokens"}, decoder, batcher};
   return module_from_selector(&served->selector, &(kiln_signature){&prompt, &token, 1, 1, .specialises = true}, out,
                               err);
 }

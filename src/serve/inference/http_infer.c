@@ -16,8 +16,9 @@ static const char json_size_header[] = "inference-header-content-length";
 
 #define refuse(err, ...) kiln_fail(err, KILN_INVALID_ARGUMENT, __VA_ARGS__)
 
-// ---- The outline: the JSON with each tensor's array replaced by where it lies. Jansson would take 20 times its size
-// ----
+// ---- The outline ----
+
+// It is the JSON with each tensor's array replaced by where it lies, since Jansson would take 20 times an array's size.
 
 static const char *skip_spaces(const char *at, const char *end) {
   while (at < end && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t')) at++;
@@ -49,7 +50,7 @@ static const char *array_after(const char *key, const char *at, const char *end)
 
 static kiln_status write_outline(struct span json, struct writer *out, kiln_error *err) {
   const char *start = json.data, *end = start + json.size, *at = start;
-  if (json.size >= 3 && memcmp(at, "\xef\xbb\xbf", 3) == 0) at += 3;
+  if (json.size >= strlen(BYTE_ORDER_MARK)) at += byte_order_mark_size(at);
   const char *copied = at;
   for (int depth = 0; at < end && out->size + (size_t)(at - copied) <= MAX_OUTLINE_BYTES;) {
     const char *key = at;

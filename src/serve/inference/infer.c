@@ -2,9 +2,11 @@
 // enough, so a tiny request never leaves the event loop.
 #include "serve/inference/infer.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "runtime/module.h"
@@ -13,11 +15,15 @@
 #include "serve/inference/generation.h"
 #include "serve/net/text.h"
 
-enum { LIST_SLACK_BYTES = 8, LISTED_NAMES = 8, MAX_TENSORS = 4096 };
+enum { LIST_SLACK_BYTES = 8, LISTED_NAMES = 8, MAX_TENSORS = 4096, MAX_EMPTY_EXTENT = 1 << 26 };
 
 // For a first guess at a call's time, which errs on the long side.
 static const double seconds_per_step = 0.2e-6, seconds_per_byte = 0.2e-9, seconds_per_operation = 0.1e-9;
-static const double seconds_per_printed_number = 50e-9, seconds_per_listed_byte = 3e-9;
+static const double seconds_per_printed_number = 50e-9, seconds_per_listed_byte = 3e-9, seconds_per_empty_row = 5e-9;
+// Quick calls say only so much about much larger ones, which must never end up on the event loop.
+static const double fastest_pace = 1.0 / 32;
+
+static const kiln_error cancellation = {RPC_CANCELLED, "the request was cancelled"};
 
 void infer_end_phase(struct infer *infer, enum phase phase) {
   double now = clock_seconds();
@@ -59,7 +65,8 @@ static void resume(struct rpc *rpc, void *argument) {
   struct infer *infer = argument;
   infer_end_phase(infer, PHASE_QUEUE);
   if (rpc_cancelled(rpc)) {
-    fail(infer, &(kiln_error){RPC_CANCELLED, "the request was cancelled"});
+    kiln_error err = cancellation;
+    fail(infer, &err);
   } else {
     infer->next_stage(infer);
   }
@@ -82,7 +89,7 @@ static void continue_with(struct infer *infer, void (*stage)(struct infer *), do
 // One slow call, as when the thread lost its core, moves the pace only so far.
 static void learn_pace(struct infer *infer, double seconds) {
   double pace = infer->version->pace;
-  infer->version->pace = 0.75 * pace + 0.25 * fmin(seconds / infer->guessed_seconds, 8 * pace);
+  infer->version->pace = fmax(0.75 * pace + 0.25 * fmin(seconds / infer->guessed_seconds, 8 * pace), fastest_pace);
 }
 
 static kiln_status compute(struct infer *infer, kiln_error *err) {
@@ -228,36 +235,88 @@ static kiln_status take_tensors(struct infer *infer, kiln_error *err) {
   return choose_outputs(infer, signature, err);
 }
 
-static kiln_status prepare(struct infer *infer, kiln_error *err) {
-  TRY(take_tensors(infer, err));
-  const kiln_signature *signature = kiln_module_signature(infer->module);
-  size_t input_count = signature->input_count;
-  struct selector *selector = infer->module->selector;
-  if (selector) TRY(selector->select(selector, infer->tensors, &infer->runner, err));
-  if (!selector) infer->runner = module_retain(infer->module);
-  struct call_cost cost;
-  TRY(module_foresee(infer->runner, infer->tensors, input_count, infer->tensors + input_count, signature->output_count,
-                     &cost, err));
-  infer->guessed_seconds = (double)(1 + infer->runner->signature.step_count) * seconds_per_step +
-                           cost.bytes * seconds_per_byte + cost.float_operations * seconds_per_operation;
+// An empty tensor costs a client no bytes, but a kernel may still loop over its other axes.
+static kiln_status add_empty_loops(const char *role, const kiln_port *ports, const kiln_tensor *tensors, size_t count,
+                                   double *seconds, kiln_error *err) {
+  for (size_t i = 0; i < count; i++) {
+    double extent = 1;
+    bool is_empty = false;
+    for (int k = 0; k < tensors[i].rank; k++) {
+      is_empty |= !tensors[i].shape[k];
+      if (tensors[i].shape[k]) extent *= (double)tensors[i].shape[k];
+    }
+    if (!is_empty) continue;
+    if (extent > MAX_EMPTY_EXTENT) {
+      return kiln_fail(err, KILN_RESOURCE_EXHAUSTED,
+                       "%s '%.200s' is empty, and its other sizes multiply past the limit of %d", role, ports[i].name,
+                       MAX_EMPTY_EXTENT);
+    }
+    *seconds += extent * seconds_per_empty_row;
+  }
   return KILN_OK;
+}
+
+// Also gives the outputs their shapes.
+static kiln_status estimate(struct infer *infer, double *seconds, kiln_error *err) {
+  const kiln_signature *signature = kiln_module_signature(infer->runner);
+  kiln_tensor *inputs = infer->tensors, *outputs = inputs + signature->input_count;
+  struct call_cost cost;
+  TRY(module_foresee(infer->runner, inputs, signature->input_count, outputs, signature->output_count, &cost, err));
+  infer->guessed_seconds = (double)(1 + signature->step_count) * seconds_per_step + cost.bytes * seconds_per_byte +
+                           cost.float_operations * seconds_per_operation;
+  *seconds = infer->guessed_seconds * infer->version->pace + seconds_to_print(infer);
+  TRY(add_empty_loops("input", signature->inputs, inputs, signature->input_count, seconds, err));
+  return add_empty_loops("output", signature->outputs, outputs, signature->output_count, seconds, err);
+}
+
+static void schedule(struct infer *infer) {
+  kiln_error err;
+  double seconds;
+  if (estimate(infer, &seconds, &err) == KILN_OK) {
+    continue_with(infer, run, seconds);
+  } else {
+    fail(infer, &err);
+  }
+}
+
+// Each compilation holds a whole model outside the budget, so clients get only a few at once.
+static void specialise(struct infer *infer) {
+  kiln_error err = cancellation;
+  struct selector *selector = infer->module->selector;
+  TEMP_FAILURE_RETRY(sem_wait(&infer->repository->specialisations));
+  bool selected =
+      !rpc_cancelled(infer->rpc) && selector->select(selector, infer->tensors, &infer->runner, &err) == KILN_OK;
+  sem_post(&infer->repository->specialisations);
+  if (selected) {
+    schedule(infer);
+  } else {
+    fail(infer, &err);
+  }
+}
+
+static kiln_module *runner_at_hand(const struct infer *infer) {
+  struct selector *selector = infer->module->selector;
+  if (!selector) return module_retain(infer->module);
+  return selector->look_up ? selector->look_up(selector, infer->tensors) : NULL;
 }
 
 static void plan(struct infer *infer) {
   kiln_error err;
-  if (infer->dialect->streams && is_generative(infer->module)) {
-    if (take_tensors(infer, &err) != KILN_OK || generation_start(infer, &err) != KILN_OK) fail(infer, &err);
-  } else if (prepare(infer, &err) == KILN_OK) {
-    continue_with(infer, run, infer->guessed_seconds * infer->version->pace + seconds_to_print(infer));
-  } else {
+  if (take_tensors(infer, &err) != KILN_OK) {
     fail(infer, &err);
+  } else if (infer->dialect->streams && is_generative(infer->module)) {
+    if (generation_start(infer, &err) != KILN_OK) fail(infer, &err);
+  } else if ((infer->runner = runner_at_hand(infer))) {
+    schedule(infer);
+  } else {
+    continue_with(infer, specialise, WORK_WAITS);
   }
 }
 
 // ---- Reading ----
 
 static double seconds_to_plan(const struct infer *infer) {
-  if (infer->module->selector) return WORK_WAITS; // It may have to compile.
+  if (is_generative(infer->module)) return WORK_WAITS;
   double seconds = 0;
   for (size_t i = 0; i < infer->given_count; i++) {
     const struct given_input *given = &infer->given[i];

@@ -10,7 +10,7 @@
 #include "runtime/module.h"
 #include "serve/net/text.h"
 
-enum { MAX_STARTERS = 4 }; // Each holds a whole model, and all share the compiler processes.
+enum { MAX_STARTERS = 4, MAX_SPECIALISATIONS = 4 }; // Each holds a whole model, and all share the compiler processes.
 
 static void lock(struct repository *r) { pthread_mutex_lock(&r->mutex); }
 static void unlock(struct repository *r) { pthread_mutex_unlock(&r->mutex); }
@@ -122,9 +122,8 @@ static void unload_version(struct repository *r, struct model_version *version, 
   kiln_module_release(old);
 }
 
-// `rival` is another file that claims the same version, or NULL.
 static kiln_status load_version(struct repository *r, struct served_model *model, const struct model_file *file,
-                                const struct model_file *rival, bool is_highest, kiln_error *err) {
+                                bool is_highest, kiln_error *err) {
   lock(r);
   struct model_version *version = add_version(r, file);
   if (version && !version->module) version->state = VERSION_LOADING;
@@ -134,16 +133,17 @@ static kiln_status load_version(struct repository *r, struct served_model *model
   if (!version) return kiln_no_memory(err);
 
   kiln_module *module = NULL;
-  kiln_status status =
-      rival ? kiln_fail(err, KILN_INVALID_ARGUMENT, "both %s and %s claim this name", file->path, rival->path)
-            : load_warm(r->budget, file->path, &module, err);
+  kiln_status status = file->problem ? kiln_fail(err, KILN_INVALID_ARGUMENT, "%s", file->problem)
+                                     : load_warm(r->budget, file->path, &module, err);
   if (status != KILN_OK) make_utf8(err->message);
   lock(r);
   kiln_module *old = module ? version->module : NULL;
   if (module) {
     version->module = module;
+    version->pace = 1;
     version->is_onnx = strcasestr(basename(file->path), ".onnx");
     if (is_highest) model->usual = version;
+    if (!r->starters) net_set_ready(r->server, true);
   } else {
     free(version->reason);
     version->reason = strdup(err->message);
@@ -189,11 +189,8 @@ static kiln_status load_files(struct repository *r, struct served_model *model, 
                               kiln_error *err) {
   kiln_status first_failure = KILN_OK;
   for (size_t i = 0; i < files->count; i++) {
-    const struct model_file *file = &files->items[i];
-    if (i && file[-1].version == file->version) continue;
-    const struct model_file *rival = i + 1 < files->count && file[1].version == file->version ? &file[1] : NULL;
     kiln_error problem;
-    if (load_version(r, model, file, rival, i == 0, &problem) == KILN_OK) continue;
+    if (load_version(r, model, &files->items[i], i == 0, &problem) == KILN_OK) continue;
     if (err && first_failure == KILN_OK) {
       *err = problem;
       first_failure = problem.status;
@@ -269,8 +266,20 @@ kiln_status repository_unload(struct repository *repository, const char *name, k
 
 // ---- From first to last ----
 
+static bool have_all_failed(const struct repository *r) {
+  for (size_t i = 0; i < r->models.count; i++) {
+    for (const struct model_version *version = r->models.items[i]->highest; version; version = version->lower) {
+      if (version->state != VERSION_FAILED) return false;
+    }
+  }
+  return r->models.count;
+}
+
+// A replica that can serve nothing must not be given the traffic of those that can.
 static void leave_starting(struct repository *r) {
-  if (--r->starters == 0) net_set_ready(r->server, true);
+  lock(r);
+  if (--r->starters == 0) net_set_ready(r->server, !have_all_failed(r));
+  unlock(r);
 }
 
 static void load_first_models(struct work_item *item) {
@@ -308,6 +317,7 @@ kiln_status repository_create(struct net_server *server, const struct inference_
                            .options = *options,
                            .starter = {{load_first_models, WORK_WAITS}, r}};
   pthread_mutex_init(&r->mutex, NULL);
+  sem_init(&r->specialisations, 0, MAX_SPECIALISATIONS);
   TRY(rescan(r, &r->arena, &r->first_files, err));
   if (options->path_count && !r->models.count && !options->allows_control) {
     return kiln_fail(err, KILN_NOT_FOUND, "%s holds no model: expected NAME.onnx, NAME/VERSION/model.onnx or the like",
@@ -333,6 +343,7 @@ void inference_release(struct repository *repository) {
     }
     pthread_mutex_destroy(&repository->models.items[i]->changing);
   }
+  sem_destroy(&repository->specialisations);
   pthread_mutex_destroy(&repository->mutex);
   arena_free(&repository->arena);
   free(repository);

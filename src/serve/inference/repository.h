@@ -3,6 +3,7 @@
 #define KILN_SERVE_INFERENCE_REPOSITORY_H
 
 #include <pthread.h>
+#include <semaphore.h>
 
 #include "base/table.h"
 #include "serve/inference/inference.h"
@@ -54,6 +55,7 @@ struct repository {
   atomic_size_t next_first_file;
   struct starter starter;
   atomic_int starters;
+  sem_t specialisations; // How many more may begin.
 
   pthread_mutex_t mutex; // Never held for long.
   struct arena arena;

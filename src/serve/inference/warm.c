@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "runtime/module.h"
 #include "runtime/strided.h"
 #include "serve/inference/generation.h"
 #include "serve/net/text.h"
@@ -12,6 +13,17 @@ static kiln_status check_names(const kiln_port *ports, size_t count, kiln_error 
   return KILN_OK;
 }
 
+static kiln_status make_zeros(struct budget *budget, kiln_tensor *tensors, struct block **blocks, size_t count,
+                              kiln_error *err) {
+  for (size_t i = 0; i < count; i++) {
+    size_t size;
+    if (!dense_bytes(tensors[i].dtype, tensors[i].rank, tensors[i].shape, &size)) return kiln_no_memory(err);
+    TRY(block_create(budget, size, &blocks[i], err));
+    tensors[i].data = memset(blocks[i]->data, 0, size);
+  }
+  return KILN_OK;
+}
+
 // `tensors` and `blocks` have a place for each input and output.
 static kiln_status call_on_zeros(struct budget *budget, const kiln_module *module, int64_t free_size,
                                  kiln_tensor *tensors, struct block **blocks, kiln_error *err) {
@@ -19,17 +31,19 @@ static kiln_status call_on_zeros(struct budget *budget, const kiln_module *modul
   size_t input_count = signature->input_count, output_count = signature->output_count;
   for (size_t i = 0; i < input_count; i++) {
     const kiln_port *port = &signature->inputs[i];
-    tensors[i] = (kiln_tensor){.dtype = port->dtype, .rank = port->rank};
+    tensors[i] = (kiln_tensor){.dtype = port->dtype, .rank = port->rank < 0 ? 1 : port->rank, .shape = {free_size}};
     for (int k = 0; k < port->rank; k++) tensors[i].shape[k] = port->shape[k] < 0 ? free_size : port->shape[k];
   }
-  TRY(kiln_output_shapes(module, tensors, input_count, tensors + input_count, output_count, err));
-  for (size_t i = 0; i < input_count + output_count; i++) {
-    size_t size;
-    dense_bytes(tensors[i].dtype, tensors[i].rank, tensors[i].shape, &size);
-    TRY(block_create(budget, size, &blocks[i], err));
-    tensors[i].data = memset(blocks[i]->data, 0, size);
-  }
-  return budget_call(budget, module, tensors, input_count, tensors + input_count, output_count, err);
+  TRY(make_zeros(budget, tensors, blocks, input_count, err));
+  kiln_tensor *outputs = tensors + input_count;
+  kiln_module *chosen = NULL;
+  if (module->selector) TRY(module->selector->select(module->selector, tensors, &chosen, err));
+  const kiln_module *runner = chosen ? chosen : module;
+  kiln_status status = kiln_output_shapes(runner, tensors, input_count, outputs, output_count, err);
+  if (status == KILN_OK) status = make_zeros(budget, outputs, blocks + input_count, output_count, err);
+  if (status == KILN_OK) status = budget_call(budget, runner, tensors, input_count, outputs, output_count, err);
+  kiln_module_release(chosen);
+  return status;
 }
 
 // Made-up inputs may well not suit a model, so only what no input could cure is a failure.
@@ -38,7 +52,6 @@ static kiln_status warm(struct budget *budget, const kiln_module *module, kiln_e
   const kiln_signature *signature = kiln_module_signature(module);
   TRY(check_names(signature->inputs, signature->input_count, err));
   TRY(check_names(signature->outputs, signature->output_count, err));
-  if (signature->specialises) return KILN_OK;
   size_t count = signature->input_count + signature->output_count;
   kiln_status status = KILN_INVALID_ARGUMENT;
   for (size_t i = 0; i < COUNT_OF(free_sizes) && status == KILN_INVALID_ARGUMENT; i++) {
