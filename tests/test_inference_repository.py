@@ -13,7 +13,7 @@ from cli_support import EXAMPLE, in_tmp_path, kiln, refusal  # noqa: F401
 from inference_support import ModelServer, fields, json_tensor, packed_sizes, save, save_pair, save_scale
 from net_support import CHECK, NOT_SERVING, SERVING, WATCH, Code, failure, field
 from onnx_support import Builder
-from serve_support import ANY_PORT, wait_until
+from serve_support import ANY_PORT
 
 X = np.ones((2, 4), np.float32)
 MODELS = Path("models")
@@ -125,14 +125,14 @@ def test_a_triton_config_chooses_the_files_or_is_refused():
         assert (server.json("/v2/models/usual")["versions"], factor(server, "usual")) == (["1"], 1)
 
 
-def test_a_server_with_only_broken_models_is_not_ready():
+def test_a_server_stays_ready_though_its_only_model_is_broken():
     Path("m.onnx").write_bytes(b"")
-    with ModelServer("m.onnx", "--model-control", waits=False) as server:
-        wait_until(lambda: server.json("/v2/health/ready", status=503)["error"] == "the server could load no model")
-        assert server.channel().unary_unary(CHECK)(b"") == NOT_SERVING
+    with ModelServer("m.onnx", "--model-control") as server:
+        assert server.json("/v2/health/ready") == {"ready": True}
+        server.json("/v2/models/m/ready", status=503)
         save_scale(Path("m.onnx"), 2)
         control(server, "load", "m")
-        assert server.json("/v2/health/ready") == {"ready": True}
+        assert factor(server, "m") == 2
 
 
 def test_a_model_that_specialises_is_compiled_before_it_is_ready():

@@ -47,8 +47,8 @@ static kiln_status report_readiness(struct query *query, kiln_error *err) {
 static kiln_status answer_ready(struct query *query, kiln_error *err) {
   const struct net_server *server = query->repository->server;
   if (!net_ready(server)) {
-    const char *why = inference_is_starting(query->repository) ? "is loading its models" : "could load no model";
-    error_set(&query->why_not, KILN_UNAVAILABLE, "the server %s", net_stopping(server) ? "is stopping" : why);
+    error_set(&query->why_not, KILN_UNAVAILABLE, "the server is %s",
+              net_stopping(server) ? "stopping" : "loading its models");
   }
   return report_readiness(query, err);
 }

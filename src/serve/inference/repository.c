@@ -143,7 +143,7 @@ static kiln_status load_version(struct repository *r, struct served_model *model
     version->pace = 1;
     version->is_onnx = strcasestr(basename(file->path), ".onnx");
     if (is_highest) model->usual = version;
-    if (!r->starters) net_set_ready(r->server, true);
+
   } else {
     free(version->reason);
     version->reason = strdup(err->message);
@@ -266,20 +266,8 @@ kiln_status repository_unload(struct repository *repository, const char *name, k
 
 // ---- From first to last ----
 
-static bool have_all_failed(const struct repository *r) {
-  for (size_t i = 0; i < r->models.count; i++) {
-    for (const struct model_version *version = r->models.items[i]->highest; version; version = version->lower) {
-      if (version->state != VERSION_FAILED) return false;
-    }
-  }
-  return r->models.count;
-}
-
-// A replica that can serve nothing must not be given the traffic of those that can.
 static void leave_starting(struct repository *r) {
-  lock(r);
-  if (--r->starters == 0) net_set_ready(r->server, !have_all_failed(r));
-  unlock(r);
+  if (--r->starters == 0) net_set_ready(r->server, true);
 }
 
 static void load_first_models(struct work_item *item) {
