@@ -451,3 +451,11 @@ def test_a_symbolic_kernel_is_shared_among_threads_once_it_is_long(normalised):
             values = np.arange(count, dtype=np.float32)
             np.testing.assert_array_equal(module(values)[0], values - (count - 1) if normalised else -values)
             assert (context.counters().parallel_launches > 0) == is_shared
+
+
+@pytest.mark.parametrize("shape", [(2**58, 0), (0, 2**58)], ids=str)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_empty_results_take_no_time_however_long_their_other_axis(context, shape, axis):
+    g = Graph()
+    g.output("y", g.softmax(g.input("x", "float32", ["rows", "columns"]), axis))
+    assert context.compile(g)(np.empty(shape, np.float32))[0].shape == shape

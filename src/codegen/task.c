@@ -1,4 +1,5 @@
 // A kernel's function: its frame, its scratch memory, and its loop over units.
+#include "base/module_abi.h"
 #include "codegen/emitter.h"
 
 enum { MAX_STACK_SCRATCH = 40 << 10 };
@@ -52,6 +53,9 @@ static void take_scratch(struct emitter *e) {
     if (bytes) e->scratch = stack_bytes(ir, bytes);
     return;
   }
+  if (kernel_unit_axes(e->kernel))
+    return_if(ir, LLVMBuildICmp(ir->builder, LLVMIntEQ, LLVMGetParam(e->function, 1), LLVMGetParam(e->function, 2), ""),
+              MODULE_OK);
   e->scratch_is_allocated = true;
   e->scratch = allocate_or_return(ir, e->host, e->scratch_bytes);
 }

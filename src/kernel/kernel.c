@@ -153,3 +153,14 @@ int thin_result_lanes(const struct kernel *k) {
 axis_set kernel_unit_axes(const struct kernel *k) {
   return kernel_cut_axes(k) & (k->schedule.kind == SCHEDULE_PRODUCT ? kernel_kept_axes(k) : kernel_axes(k));
 }
+
+dim kernel_unit_count(const struct kernel *k) {
+  axis_set unit_axes = kernel_unit_axes(k), always_written = kernel_axes(k);
+  for (int i = 0; i < k->instr_count; i++) {
+    if (instr_writes(&k->instrs[i])) always_written &= k->instrs[i].axes;
+  }
+  dim count = kernel_tile_count(k, unit_axes);
+  EACH_AXIS(axis, unit_axes ? always_written & ~unit_axes : 0)
+    count = dim_mul(k->dims, count, dim_min(k->dims, k->extents[axis], kiln_size(1)));
+  return count;
+}

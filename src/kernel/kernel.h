@@ -189,6 +189,8 @@ int lanes_within(int lanes, dim extent);
 int thin_result_lanes(const struct kernel *k);
 // The axes whose tiles are units.
 axis_set kernel_unit_axes(const struct kernel *k);
+// 0 in a call that leaves it nothing to write, however long its other axes are.
+dim kernel_unit_count(const struct kernel *k);
 
 // ---- kernel_print.c ----
 

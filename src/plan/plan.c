@@ -54,7 +54,7 @@ static bool schedule_launch(struct assembly *a, const struct kernel *k, struct l
   launch->symbol = add_kernel_job(a, k, &arguments);
   launch->arguments = arguments.items;
   launch->argument_count = arguments.count;
-  launch->units = target_is_gpu(k->target) ? gpu_block_count(k) : kernel_tile_count(k, kernel_unit_axes(k));
+  launch->units = target_is_gpu(k->target) ? gpu_block_count(k) : kernel_unit_count(k);
   return launch->symbol != NULL;
 }
 
