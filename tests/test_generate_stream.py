@@ -142,7 +142,8 @@ def test_how_a_decoder_is_described(server):
 def test_requests_wait_for_memory_or_are_refused_it(models):
     """Their caches together would take more than all of it."""
     with ModelServer(models / "llama", "--memory", "8") as small:
-        requests = [request("huge", [1], max_tokens=10**6), *(request(i, [i], max_tokens=300) for i in range(32))]
+        requests = [request(i, [i], max_tokens=300) for i in range(32)]
+        requests.insert(1, request("huge", [1], max_tokens=10**6))
         tokens, ends = collect(open_stream(small, requests))
-    assert "memory" in ends.pop("huge")
+    assert "more than the server's memory" in ends.pop("huge")
     assert [len(tokens[name]) for name in ends] == [300] * 32

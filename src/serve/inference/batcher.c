@@ -70,10 +70,14 @@ static void deliver(struct job *job, int64_t token, kiln_finish finish) {
 
 // ---- Steps ----
 
+static int64_t longest_row_of(const struct batcher *b, const kiln_request *request) {
+  int64_t room = b->decoder->info.positions - (int64_t)request->prompt_length;
+  return (int64_t)request->prompt_length + (request->max_tokens < room ? request->max_tokens : room);
+}
+
 // Charges for all that the caches may grow to with this request among them, so that none fails for another's sake.
 static kiln_status reserve(struct batcher *b, const kiln_request *request, kiln_error *err) {
-  int64_t room = b->decoder->info.positions - (int64_t)request->prompt_length;
-  int64_t longest = (int64_t)request->prompt_length + (request->max_tokens < room ? request->max_tokens : room);
+  int64_t longest = longest_row_of(b, request);
   if (longest < b->longest_row) longest = b->longest_row;
   size_t rows = b->running < b->most_rows ? b->most_rows : b->running + 1;
   size_t bytes = batch_most_bytes(b->decoder, rows, longest);
@@ -198,6 +202,13 @@ static kiln_status enqueue(struct batcher *b, struct job *job, kiln_error *err) 
 }
 
 kiln_status batcher_add(struct batcher *batcher, struct infer *infer, const kiln_request *request, kiln_error *err) {
+  // In the line it would hold up every later request until the batch had emptied, and only then fail.
+  size_t bytes = batch_most_bytes(batcher->decoder, 1, longest_row_of(batcher, request));
+  if (bytes > infer->repository->budget->limit) {
+    return kiln_fail(err, KILN_RESOURCE_EXHAUSTED,
+                     "its keys and values may take %zu bytes, which is more than the server's memory; lower max_tokens",
+                     bytes);
+  }
   struct job *job = ARENA_NEW(&infer->request.arena, struct job, 1);
   if (!job) return kiln_no_memory(err);
   *job = (struct job){infer, .request = *request};
