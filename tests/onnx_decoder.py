@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto
 
 from onnx_encoder import expand
-from onnx_support import END, Builder, runtime_session
+from onnx_support import END, Builder, declare, runtime_session
 
 WORDS, POSITIONS, LAYERS, HEADS, HEAD_SIZE = 211, 400, 2, 4, 8
 WIDTH = HEADS * HEAD_SIZE
@@ -19,7 +19,7 @@ class DecoderBuilder(Builder):
 
     kv_heads = HEADS
 
-    def __init__(self, *, words=WORDS, positions=True, tied="copy", narrow=False):
+    def __init__(self, *, words=WORDS, positions=True, ignored=(), causal=True, tied="copy", narrow=False):
         super().__init__(opset=18)
         self.rng, self.narrow, self.tied, self.presents = np.random.default_rng(1), narrow, tied, []
         self.ids = self.input("input_ids", ["batch_size", "sequence_length"], np.int64)
@@ -32,9 +32,11 @@ class DecoderBuilder(Builder):
         columns = self.Range(past, self.total, 1)
         self.positions = self.Unsqueeze(columns, [0])
         if positions:
-            self.positions = self.input("position_ids", ["batch_size", "sequence_length"], np.int64)
-        causal = self.LessOrEqual(self.Range(0, self.total, 1), self.Unsqueeze(columns, [1]))
-        visible = self.And(causal, self.Unsqueeze(self.Cast(mask, to=TensorProto.BOOL), [1, 2]))
+            given = self.input("position_ids", ["batch_size", "sequence_length"], np.int64)
+            self.positions = self.positions if given in ignored else given
+        visible = self.LessOrEqual(self.Range(0, self.total, 1), self.Unsqueeze(columns, [1]) if causal else self.total)
+        if mask not in ignored:
+            visible = self.And(visible, self.Unsqueeze(self.Cast(mask, to=TensorProto.BOOL), [1, 2]))
         self.bias = self.Where(visible, 0.0, -np.inf)
         self.table = self.weight(words, WIDTH, scale=0.3)
 
@@ -137,6 +139,19 @@ class Llama(DecoderBuilder):
         return self.MatMul(self.Mul(self.Mul(gate, self.Sigmoid(gate)), up), self.weight(2 * WIDTH, WIDTH, scale=0.05))
 
 
+def merged(for_prompts, for_steps):
+    """One If on `use_cache_branch`, whose branches read the outer graph's inputs."""
+    branches = {}
+    for name, model in (("else_branch", for_prompts), ("then_branch", for_steps)):
+        branches[name] = onnx.compose.add_prefix_graph(model.graph, name, rename_inputs=False)
+        del branches[name].input[:]
+    graph = for_steps.graph
+    choice = onnx.helper.make_node("If", ["use_cache_branch"], [port.name for port in graph.output], **branches)
+    inputs = [*graph.input, declare("use_cache_branch", bool, [1])]
+    graph.CopyFrom(onnx.helper.make_graph([choice], "merged", inputs, graph.output))
+    return for_steps
+
+
 class Oracle:
     """Runs one sequence at a time in ONNX Runtime."""
 
@@ -153,6 +168,7 @@ class Oracle:
             "input_ids": np.array([tokens]),
             "attention_mask": np.ones((1, past + len(tokens)), np.int64),
             "position_ids": np.arange(past, past + len(tokens))[None],
+            "use_cache_branch": np.array([past > 0]),
         }
         logits, *presents = self.session.run(None, {name: feed[name] for name in self.inputs})
         return logits[0, -1], presents

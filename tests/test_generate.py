@@ -14,7 +14,7 @@ import kiln
 from cli_support import EXAMPLE, refusal
 from cli_support import kiln as run_kiln
 from kiln_ctypes import ROOT
-from onnx_decoder import HEAD_SIZE, LAYERS, POSITIONS, WIDTH, WORDS, Gpt2, Llama, Oracle, prompts_of
+from onnx_decoder import HEAD_SIZE, LAYERS, POSITIONS, WIDTH, WORDS, Gpt2, Llama, Oracle, merged, prompts_of
 from targets import TESTED_TARGETS, runs_here
 
 
@@ -78,9 +78,20 @@ def test_slots_join_and_leave_at_any_step(folder):
     assert min(ends.count("length"), ends.count("cancelled")) > 5
 
 
-def test_a_model_without_positions_is_never_padded(tmp_path):
-    folder, prompts = Gpt2(positions=False).save(tmp_path), prompts_of(3, 3, 11, 6)
+@pytest.mark.parametrize(
+    "options", [{"positions": False}, {"ignored": ["position_ids"]}, {"ignored": ["attention_mask"]}]
+)
+def test_a_model_that_does_not_heed_mask_and_positions_is_never_padded(tmp_path, options):
+    folder, prompts = Gpt2(**options).save(tmp_path), prompts_of(3, 3, 11, 6)
     assert kiln.generate(folder, prompts, max_tokens=12) == [Oracle(folder).greedy(prompt, 12) for prompt in prompts]
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_a_merged_export(tmp_path, causal):
+    """Its branch with a past was traced with one token, which needs no causal mask."""
+    onnx.save(merged(Llama().build(), Llama(causal=causal).build()), tmp_path / "model.onnx")
+    prompts, oracle = prompts_of(9, 1, 30), Oracle(tmp_path)
+    assert kiln.generate(tmp_path, prompts, max_tokens=12) == [oracle.greedy(prompt, 12) for prompt in prompts]
 
 
 @pytest.mark.parametrize(("tied", "narrow"), [("copy", False), ("shared", False), ("copy", True), ("nearly", False)])
@@ -260,9 +271,14 @@ def test_models_that_are_no_decoders(gpt2, tmp_path):
     assert "generation_config.json: eos_token_id must be" in refusal("generate", folder, "-p", "1")
 
 
-def test_a_present_that_is_not_the_whole_past_is_refused(tmp_path):
+@pytest.mark.parametrize("fault", ["drops old positions", "has other new ones"])
+def test_a_present_that_is_not_what_attention_read_is_refused(tmp_path, fault):
     builder = Gpt2()
     builder.build()
-    window = builder.named(builder.Slice(builder.presents[0], [-4], [POSITIONS], [2]), "window")
-    onnx.save(builder.model("logits", window, *builder.presents[1:]), tmp_path / "model.onnx")
+    if fault == "drops old positions":
+        present = builder.Slice(builder.presents[0], [-4], [POSITIONS], [2])
+    else:
+        past, new = next(node.input for node in builder.nodes if builder.pasts[0] in node.input[:-1])
+        present = builder.Concat(past, builder.Neg(new), axis=2)
+    onnx.save(builder.model("logits", builder.named(present, "other"), *builder.presents[1:]), tmp_path / "model.onnx")
     assert "does not read and return Concat('past_key_values.0.key', new)" in refusal("generate", tmp_path, "-p", "1")

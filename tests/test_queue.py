@@ -9,15 +9,17 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 
 import kiln
 import plain_queue
 from cli_support import KILN, refusal
 from cli_support import kiln as run_kiln
-from onnx_decoder import LAYERS, Llama, Oracle, prompts_of
+from onnx_decoder import LAYERS, Llama, Oracle, merged, prompts_of
 from plain_queue import SIGNAL_WORDS, TOKEN_WORDS, PlainQueue, exists, ftok, mode_of, padded
 
 
@@ -103,10 +105,31 @@ def test_slots_that_are_idle_or_cancelled(model, peer):
 def test_the_flag_stays_positive_while_prompts_wait(model, peer):
     with kiln.TokenQueue(key=peer.key, write=True) as queue:
         kiln.generate(model, [[1], [2]], max_tokens=2, slots=1, queue=queue)
-        assert [words[0] for words in peer.drain()] == [1, 1, 1, -1]
+        assert [words[0] for words in peer.drain()] == [1, 1, 1, 1, -1]
         with pytest.raises(ZeroDivisionError):
             kiln.generate(model, [[1], [2]], max_tokens=1, slots=1, queue=queue, on_token=lambda *_: 1 / 0)
         assert [words[0] for words in peer.drain()] == [1, -1]
+
+
+def test_a_reader_can_tell_a_slots_requests_apart(model, peer):
+    prompts = prompts_of(3, 8, 5)
+    replies = [Oracle(model).greedy(prompt, 3) for prompt in prompts]
+    stop = replies[0][0]
+    replies = [reply[: reply.index(stop) + 1] if stop in reply else reply for reply in replies]
+    queue = kiln.TokenQueue(key=peer.key, write=True)
+    assert kiln.generate(model, prompts, max_tokens=3, slots=2, stop_tokens=stop, queue=queue) == replies
+    slots = np.transpose([words[2:4] for words in peer.drain()]).tolist()
+    assert slots == [[stop, -1, *replies[2]], [*replies[1], -1, -1]]
+
+
+@pytest.mark.parametrize(("causal", "chunks"), [(True, [[0, 2]]), (False, [[0, 1], [1, 1]])])
+def test_a_merged_export_reads_a_prompt_in_one_call_if_it_can(tmp_path, peer, causal, chunks):
+    onnx.save(merged(Llama().build(), Llama(causal=causal).build()), tmp_path / "model.onnx")
+    reader, writer = kiln.SignalQueue(key=peer.key), kiln.SignalQueue(key=peer.key, write=True)
+    with ThreadPoolExecutor() as pool:
+        signals = pool.submit(lambda: [reader.receive(60) for _ in chunks * LAYERS])
+        kiln.generate(tmp_path, [1, 2], max_tokens=1, signals=writer)
+    assert signals.result() == [(1, layer, [(0, *chunk)]) for chunk in chunks for layer in range(LAYERS)]
 
 
 def test_a_signal_leaves_before_the_next_layer_runs(tmp_path, peer):
@@ -243,6 +266,20 @@ def test_a_new_run_discards_an_old_runs_tokens_and_says_so(model, peer):
     printed, said = run_kiln("generate", model, "-p1", "-n3", "--key", str(peer.key))
     assert "discarded 2 unread messages of an earlier run" in said
     assert [words[2] for words in peer.drain()] == json.loads(printed)
+
+
+@pytest.mark.parametrize("had_reader", [False, True])
+def test_old_messages_are_not_kept_for_a_reader_that_comes_later(peer, had_reader):
+    if had_reader:
+        peer.send([1, 1, 4])
+        run_kiln("queue", "read", "--key", str(peer.key))
+    peer.send([1, 1, 5])
+    taken = []
+    late = threading.Timer(0.9, lambda: taken.extend(peer.drain()))
+    late.start()
+    kiln.TokenQueue(key=peer.key, write=True)
+    late.join()
+    assert taken == []
 
 
 def test_a_bad_prompt_leaves_old_messages_alone(model, peer):

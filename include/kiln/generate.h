@@ -68,7 +68,8 @@ typedef struct kiln_generator_options {
 // The caller ends *out with kiln_generator_release().
 KILN_API kiln_status kiln_generator_create(kiln_decoder *decoder, const kiln_generator_options *options,
                                            kiln_generator **out, kiln_error *err);
-KILN_API void kiln_generator_release(kiln_generator *generator); // NULL is allowed.
+// Sends nothing: to tell a queue's reader that requests have ended, cancel them and take a step first. NULL is allowed.
+KILN_API void kiln_generator_release(kiln_generator *generator);
 
 // Copies the request into the lowest free slot; with none, KILN_RESOURCE_EXHAUSTED. The next step reads its prompt and
 // gives its first token.
@@ -102,7 +103,7 @@ KILN_API kiln_status kiln_generator_step(kiln_generator *generator, kiln_step *o
 typedef kiln_status kiln_token_sink(void *state, size_t request, int64_t token, kiln_finish finish, kiln_error *err);
 
 // Checks all the requests, and then runs them in order, each in the lowest slot that is free. The default here is a
-// slot for each.
+// slot for each. In the queue, a slot has KILN_NO_TOKEN for a step between two requests.
 KILN_API kiln_status kiln_generate(kiln_decoder *decoder, const kiln_request *requests, size_t count,
                                    const kiln_generator_options *options, kiln_token_sink *sink, void *state,
                                    kiln_error *err);

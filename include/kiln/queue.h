@@ -1,6 +1,6 @@
 // FastDeploy's System V message queues, which carry a model worker's tokens and KV signals to another process.
 //
-// A queue has one writer. One thread at a time may use a kiln_queue. docs/generate.md gives the bytes.
+// A queue has one writer. One thread at a time may use a kiln_queue. docs/queue.md gives the bytes.
 #ifndef KILN_QUEUE_H
 #define KILN_QUEUE_H
 
@@ -68,8 +68,8 @@ typedef struct kiln_queue kiln_queue;
 
 // Each creates the queue if need be. The caller ends *out with kiln_queue_close().
 KILN_API kiln_status kiln_queue_open_reader(const kiln_queue_options *options, kiln_queue **out, kiln_error *err);
-// Refuses a queue that another kiln_queue is writing to. Messages of an earlier run are left to a reader for as long
-// as one keeps taking them. The rest are discarded, with a warning on stderr.
+// Refuses a queue that another kiln_queue is writing to. Messages of an earlier run are left to that run's reader for
+// as long as it keeps taking them. The rest are discarded, with a warning on stderr.
 KILN_API kiln_status kiln_queue_open_writer(const kiln_queue_options *options, kiln_queue **out, kiln_error *err);
 KILN_API void kiln_queue_close(kiln_queue *queue); // The queue and its messages stay. NULL is allowed.
 

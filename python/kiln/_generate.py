@@ -164,8 +164,9 @@ def generate(
             on_token(request, token)
 
     with contextlib.ExitStack() as stack:
-        writer = stack.enter_context(TokenQueue(queue, write=True)) if isinstance(queue, int) else queue
-        options = _Options(slots, prefill_chunk, writer, signals)
+        if not isinstance(queue, TokenQueue | None):
+            queue = stack.enter_context(TokenQueue(operator.index(queue), write=True))
+        options = _Options(slots, prefill_chunk, queue, signals)
         try:
             with options.locked():
                 _native.generate(decoder._handle, requests, options.fields, take)

@@ -170,7 +170,7 @@ kiln_status batch_fill(struct batch *batch, struct stretch s, struct watcher wat
   if (watcher.watch) host.host.table.mark = tell_watcher;
   kiln_status status = module_call_on(module, &host.host, batch->inputs, count, outputs, OUTPUT_COUNT, err);
   kiln_buffer_release(room);
-  kiln_buffer_release(outputs[OUTPUT_POSITIONS].data);
+  kiln_buffer_release(outputs[OUTPUT_FACTS].data);
   *logits = outputs[OUTPUT_LOGITS].data;
   return status;
 }

@@ -58,8 +58,9 @@ static kiln_status read_signature(kiln_decoder *d, kiln_error *err) {
   for (size_t i = 0; i < signature->input_count; i++) {
     if (d->roles[i] == ROLE_CACHE) TRY(add_cache(d, i, err));
   }
-  d->takes_padding = has[ROLE_MASK] && has[ROLE_POSITIONS];
-  int64_t positions = signature->outputs[OUTPUT_POSITIONS].shape[0];
+  const int64_t *facts = signature->outputs[OUTPUT_FACTS].shape, positions = facts[FACT_POSITIONS];
+  d->takes_padding = facts[FACT_TAKES_PADDING];
+  d->takes_chunks = !has[ROLE_BRANCH];
   d->info.positions = positions && positions < INT32_MAX ? positions : INT32_MAX;
   d->info.vocabulary = signature->outputs[OUTPUT_LOGITS].shape[1];
   d->info.weight_bytes = (int64_t)d->module->parts.weights.size;
@@ -77,6 +78,7 @@ static kiln_status load(kiln_decoder *d, kiln_context *context, const char *path
   if (status == KILN_OK) {
     status = compile(context, &model, options, &d->module, err);
     if (status == KILN_OK) status = read_signature(d, err);
+    if (status == KILN_OK && !d->takes_chunks) status = try_merged_decoder(d, err);
     if (status != KILN_OK) error_prefix(err, "%s", path);
   }
   held_model_close(&model);

@@ -10,7 +10,7 @@
 
 enum { DEFAULT_PREFILL_CHUNK = 512 };
 
-enum slot_state { SLOT_FREE, SLOT_JOINING, SLOT_RUNNING };
+enum slot_state { SLOT_FREE, SLOT_DEFERRED, SLOT_JOINING, SLOT_RUNNING };
 
 struct slot {
   enum slot_state state;
@@ -46,6 +46,7 @@ static kiln_status open_generator(kiln_generator *g, kiln_error *err) {
   kiln_generator_options *o = &g->options;
   if (!o->slots) o->slots = 1;
   if (!o->prefill_chunk) o->prefill_chunk = DEFAULT_PREFILL_CHUNK;
+  if (!g->decoder->takes_chunks) o->prefill_chunk = 1;
   if (o->slots > KILN_QUEUE_SLOTS)
     return kiln_fail(err, KILN_RESOURCE_EXHAUSTED, "%zu slots are past the limit of %d", o->slots, KILN_QUEUE_SLOTS);
   if (o->prefill_chunk > INT32_MAX) o->prefill_chunk = INT32_MAX;
@@ -121,6 +122,8 @@ void kiln_generator_cancel(kiln_generator *g, size_t slot) {
 }
 
 void generator_set_waiting(kiln_generator *g, bool waiting) { g->has_waiting = waiting; }
+
+void generator_defer(kiln_generator *g, size_t slot) { g->slots[slot].state = SLOT_DEFERRED; }
 
 static void fail_slot(kiln_generator *g, size_t slot, kiln_finish finish) {
   g->tokens[slot] = KILN_TOKEN_FAILED;
@@ -243,13 +246,17 @@ static kiln_status extend_requests(kiln_generator *g, kiln_error *err) {
     joining++;
     if (slot->request.prompt_length > longest) longest = slot->request.prompt_length;
   }
-  TRY(batch_advance(&g->batch, joining, (int64_t)longest, err));
+  if (joining || g->batch.rows) TRY(batch_advance(&g->batch, joining, (int64_t)longest, err));
   TRY(decode(g, err));
-  for (size_t i = 0; joining && i < g->options.slots; i++) {
-    if (g->slots[i].state != SLOT_JOINING) continue;
-    g->slots[i].state = SLOT_RUNNING;
-    g->slot_of_row[g->batch.rows] = i;
-    batch_add_row(&g->batch, (int64_t)g->slots[i].request.prompt_length);
+  for (size_t i = 0; i < g->options.slots; i++) {
+    struct slot *slot = &g->slots[i];
+    if (slot->state == SLOT_DEFERRED) {
+      slot->state = SLOT_JOINING;
+    } else if (slot->state == SLOT_JOINING) {
+      slot->state = SLOT_RUNNING;
+      g->slot_of_row[g->batch.rows] = i;
+      batch_add_row(&g->batch, (int64_t)slot->request.prompt_length);
+    }
   }
   return prefill(g, first_new, err);
 }

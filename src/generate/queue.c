@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <math.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/msg.h>
@@ -145,12 +146,13 @@ kiln_status queue_receive(kiln_queue *queue, double seconds, ptrdiff_t *bytes, k
   for (double start = 0;;) {
     double waited = start == 0 ? 0 : seconds_since(&start);
     bool blocks = seconds < 0 && waited >= yielding_seconds;
+    if (blocks) TRY(ask_to_go_on(queue, err)); // A signal that has come already would not end the call.
     *bytes =
         msgrcv(queue->id, &queue->message, sizeof queue->message.words, 0, MSG_NOERROR | (blocks ? 0 : IPC_NOWAIT));
     if (*bytes >= 0) return KILN_OK;
     if (errno != ENOMSG && errno != EINTR) return report_errno("receive", err);
     if (seconds >= 0 && waited >= seconds) return KILN_OK;
-    TRY(blocks ? ask_to_go_on(queue, err) : pause_after(queue, seconds_since(&start), err));
+    if (!blocks) TRY(pause_after(queue, seconds_since(&start), err));
   }
 }
 
@@ -185,8 +187,14 @@ static kiln_status claim(kiln_queue *queue, kiln_error *err) {
                    queue->options.keying == KILN_KEY_FTOK ? "; ids that are 256 apart have the same key" : "");
 }
 
+// A reader in another PID namespace shows as process 0, and is taken to be alive.
+static bool last_reader_lives(const struct msqid_ds *state) {
+  return state->msg_rtime && (!state->msg_lrpid || kill(state->msg_lrpid, 0) == 0 || errno == EPERM);
+}
+
+// Only the earlier run's reader is waited for. Any other would take those messages for this run's.
 static kiln_status clear_old_messages(kiln_queue *queue, struct msqid_ds *state, kiln_error *err) {
-  for (double start = 0; state->msg_qnum && seconds_since(&start) < reader_seconds;) {
+  for (double start = 0; state->msg_qnum && last_reader_lives(state) && seconds_since(&start) < reader_seconds;) {
     msgqnum_t before = state->msg_qnum;
     TRY(pause_after(queue, seconds_since(&start), err));
     if (msgctl(queue->id, IPC_STAT, state)) return report_errno("inspect it", err);

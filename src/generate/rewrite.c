@@ -9,6 +9,7 @@ enum input_role role_of_input(const char *name) {
   static const char *const names[] = {[ROLE_TOKENS] = "input_ids",
                                       [ROLE_MASK] = "attention_mask",
                                       [ROLE_POSITIONS] = "position_ids",
+                                      [ROLE_BRANCH] = "use_cache_branch",
                                       [ROLE_WINDOW] = window_name};
   for (size_t role = 0; role < COUNT_OF(names); role++) {
     if (names[role] && strcmp(name, names[role]) == 0) return (enum input_role)role;
@@ -61,6 +62,12 @@ static node *make_cache(kiln_graph *g, const struct declared_port *port, const s
   return kiln_slice(g, kiln_input(g, port->name, port->dtype, port->rank, shape), positions, s->first, s->past, 1);
 }
 
+// A merged model always takes its branch with a past, which is empty at first.
+static node *choose_past_branch(kiln_graph *g, const struct declared_port *port) {
+  kiln_input(g, port->name, KILN_BOOL, 1, (dim[]){kiln_size(0)});
+  return kiln_reshape(g, kiln_integer(g, KILN_BOOL, 1), 1, (dim[]){kiln_size(1)});
+}
+
 static bool has_role(const struct declared_port *ports, size_t count, enum input_role role) {
   for (size_t i = 0; i < count; i++) {
     if (role_of_input(ports[i].name) == role) return true;
@@ -82,6 +89,7 @@ static node *make_input(kiln_graph *g, const struct declared_port *ports, size_t
     case ROLE_POSITIONS: return make_rows(g, port, s.batch, s.sequence);
     case ROLE_MASK: return make_rows(g, port, s.batch, s.total);
     case ROLE_CACHE: return make_cache(g, port, &s);
+    case ROLE_BRANCH: return choose_past_branch(g, port);
     default: return graph_fail(g, KILN_UNIMPLEMENTED, NOT_A_DECODER "input '%.200s' is unknown", port->name);
   }
 }
@@ -92,6 +100,7 @@ struct rewriter {
   kiln_graph *g;
   struct sizes sizes;
   node **replacements; // By id, for the nodes of the model. NULL where one stays.
+  const bool *live;    // By id: those that the logits depend on.
   LIST(node *) appends;
 };
 
@@ -168,15 +177,24 @@ static void check_presents(const struct rewriter *r) {
   bool *presented = ARENA_NEW(&g->arena, bool, g->inputs.count);
   if (!presented) graph_no_memory(g);
   for (size_t i = 0; presented && i < g->outputs.count; i++) {
-    const node *cache = cache_extended_by(r, g->outputs.items[i].value);
-    if (cache) presented[cache->port] = true;
+    const node *present = g->outputs.items[i].value, *cache = cache_extended_by(r, present);
+    if (cache && r->live[present->id]) presented[cache->port] = true;
   }
   for (size_t i = 0; presented && i < g->inputs.count; i++) {
     const struct graph_port *input = &g->inputs.items[i];
-    if (!is_cache(input->value) || (presented[i] && input->port.assigned)) continue;
+    if (!is_cache(input->value) || presented[i]) continue;
     graph_fail(g, KILN_UNIMPLEMENTED, NOT_A_DECODER "the model does not read and return Concat('%s', new)",
                input->port.name);
   }
+}
+
+// Exporters may keep an input that the model ignores.
+static bool heeds(const struct rewriter *r, enum input_role role) {
+  for (size_t i = 0; i < r->g->inputs.count; i++) {
+    const struct graph_port *input = &r->g->inputs.items[i];
+    if (role_of_input(input->port.name) == role) return r->live[input->value->id];
+  }
+  return false;
 }
 
 static bool passes_on_index(const node *n) {
@@ -201,14 +219,14 @@ static int64_t find_position_limit(kiln_graph *g) {
 static node *rebuild_logits(struct rewriter *r) {
   kiln_graph *g = r->g;
   node *logits = find_logits(g, &r->sizes);
-  const bool *live = mark_ancestors(g, &logits, 1);
-  if (!live) return NULL;
+  r->live = mark_ancestors(g, &logits, 1);
+  if (!r->live) return NULL;
   size_t count = g->nodes.count;
   r->replacements = ARENA_NEW(&g->arena, node *, count);
   if (!r->replacements) return graph_no_memory(g);
   for (size_t id = 0; id < count && graph_ok(g); id++) {
     g->label = g->nodes.items[id]->label;
-    if (live[id]) r->replacements[id] = rebuild(r, g->nodes.items[id]);
+    if (r->live[id]) r->replacements[id] = rebuild(r, g->nodes.items[id]);
   }
   g->label = NULL;
   if (graph_ok(g)) check_presents(r);
@@ -219,17 +237,18 @@ static void finish(kiln_graph *g) {
   g->label = NULL;
   struct rewriter r = {g, .sizes = sizes_of(g)};
   const struct sizes *s = &r.sizes;
-  dim none = kiln_size(0), positions = kiln_size(find_position_limit(g));
+  dim facts[FACT_COUNT + 1] = {[FACT_POSITIONS] = kiln_size(find_position_limit(g))};
   node *logits = rebuild_logits(&r);
   const bool *whole = mark_ancestors(g, r.appends.items, r.appends.count);
   if (!whole) return;
+  facts[FACT_TAKES_PADDING] = kiln_size(heeds(&r, ROLE_MASK) && heeds(&r, ROLE_POSITIONS));
   graph_require(g, dim_sub(&g->dims, s->sequence, kiln_size(1)), "there must be a token");
   logits = keep_last_positions(g, logits, 1, logits->shape[1], whole);
   if (!logits) return;
   g->outputs.count = 0;
   kiln_output(g, "logits", kiln_cast(g, kiln_reshape(g, logits, 2, (dim[]){s->batch, logits->shape[2]}), KILN_FLOAT32));
-  kiln_output(g, "positions", graph_fill(g, KILN_BOOL, 0, 2, (dim[]){positions, none}));
-  kiln_input(g, window_name, KILN_BOOL, 3, (dim[]){s->first, s->past, none});
+  kiln_output(g, "facts", graph_fill(g, KILN_BOOL, 0, COUNT_OF(facts), facts));
+  kiln_input(g, window_name, KILN_BOOL, 3, (dim[]){s->first, s->past, kiln_size(0)});
 }
 
 const struct rewrite decoder_rewrite = {"decoder", make_input, finish};

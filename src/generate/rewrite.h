@@ -11,13 +11,19 @@
 // In the message of each model that Kiln cannot run as a decoder, though it may be a sound model.
 #define NOT_A_DECODER "cannot generate tokens: "
 
-enum input_role { ROLE_UNKNOWN, ROLE_TOKENS, ROLE_MASK, ROLE_POSITIONS, ROLE_CACHE, ROLE_WINDOW };
+enum input_role { ROLE_UNKNOWN, ROLE_TOKENS, ROLE_MASK, ROLE_POSITIONS, ROLE_CACHE, ROLE_BRANCH, ROLE_WINDOW };
 
-// The last input is the window: no elements, and the shape [first, past, 0].
+// The last input is the window: no elements, and the shape [first, past, 0]. A merged model's switch has none either.
 enum decoder_output {
-  OUTPUT_LOGITS,    // float32 [batch, vocabulary]
-  OUTPUT_POSITIONS, // No elements, and the shape [the length of the table of positions or 0, 0].
+  OUTPUT_LOGITS, // float32 [batch, vocabulary]
+  OUTPUT_FACTS,  // No elements. Its shape keeps what the rewrite found, which so reaches a cached module too.
   OUTPUT_COUNT
+};
+
+enum decoder_fact {
+  FACT_POSITIONS,     // The length of the table of positions, or 0.
+  FACT_TAKES_PADDING, // 1 if the logits depend on both the mask and the positions.
+  FACT_COUNT
 };
 
 enum input_role role_of_input(const char *name);
