@@ -1,6 +1,5 @@
 """The ONNX standard's own tests on the GPU target: a sample, or all of them with --whole-corpus."""
 
-
 from gpu_support import driver
 from onnx_support import assert_same
 from test_onnx_nodes import CASES, FOLDER, tensors
