@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 CUDA, CUDA_MANAGED = 2, 13  # DLPack's numbers for them.
 DEFAULT_STREAM = 1  # DLPack has no stream 0.
+THREAD_STREAM = 2  # Each thread has its own under this number.
 
 
 class Stream(NamedTuple):
@@ -88,17 +89,31 @@ def _device_of(tensor: Any) -> int | None:
     return int(number) if kind in (CUDA, CUDA_MANAGED) else None
 
 
+def _library_of(tensor: Any, name: str, kind: str) -> Any:
+    library = sys.modules.get(name)
+    return library if library and isinstance(tensor, getattr(library, kind)) else None
+
+
 def _stream_of(tensor: Any, device: int) -> Stream | None:
     """The stream in whose order the tensor's library frees it."""
     if isinstance(tensor, CudaArray):
         return tensor._stream
-    if (torch := sys.modules.get("torch")) and isinstance(tensor, torch.Tensor):
+    if torch := _library_of(tensor, "torch", "Tensor"):
         current = torch.cuda.current_stream(device)
         return Stream(current.cuda_stream or DEFAULT_STREAM, current)
-    if (cupy := sys.modules.get("cupy")) and isinstance(tensor, cupy.ndarray):
+    if cupy := _library_of(tensor, "cupy", "ndarray"):
         current = cupy.cuda.get_current_stream(device)
         return Stream(current.ptr or DEFAULT_STREAM, current)
     return None
+
+
+def _made_current(tensor: Any, device: int) -> Any:
+    """Off their current GPU, PyTorch refuses to export a tensor, and CuPy makes the wrong stream wait."""
+    if torch := _library_of(tensor, "torch", "Tensor"):
+        return torch.cuda.device(device)
+    if cupy := _library_of(tensor, "cupy", "ndarray"):
+        return cupy.cuda.Device(device)
+    return contextlib.nullcontext()
 
 
 def _choose_stream(tensors: list[Any], device: int) -> tuple[Stream, bool]:
@@ -132,13 +147,15 @@ def try_on_device(module: Module, tensors: tuple[Any, ...]) -> Any:
         try:
             if number != device and (tensor is not None or i < input_count):
                 raise ValueError(f"it is not on cuda:{device} with the others")
-            capsules.append(None if tensor is None else _capsule_of(tensor, stream.handle))
+            with _made_current(tensor, device):
+                capsules.append(None if tensor is None else _capsule_of(tensor, stream.handle))
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             name = (module.inputs + module.outputs)[i].name
             raise Error(f"{'input' if i < input_count else 'output'} '{name}': {error}") from None
     written = [x for x, port in zip(tensors, module.inputs, strict=False) if port.assigned] + [*tensors[input_count:]]
     # A CudaArray's consumers wait only for its own stream.
     waits |= any(isinstance(x, CudaArray) and x._stream.handle != stream.handle for x in written)
+    waits |= stream.handle == THREAD_STREAM  # A consumer on another thread could not name it.
     made = module._call_on_device(tuple(capsules), device, stream.handle, stream.owner, waits)
     results = tuple(
         given if memory is None else CudaArray(memory, port.dtype, device, stream)

@@ -2,7 +2,7 @@
 // structs.
 #include "native.h"
 
-enum { DL_READ_ONLY = 1, DL_MAJOR_VERSION = 1 };
+enum { DL_READ_ONLY = 1, DL_MAJOR_VERSION = 1, DL_THREAD_STREAM = 2 };
 enum dl_code { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_COMPLEX = 5, DL_BOOL = 6 };
 
 struct dl_type {
@@ -120,7 +120,7 @@ static PyObject *memory_of_tensor(const struct port_view *view, const kiln_tenso
   }
   self->stream = stream;
   self->stream_owner = Py_NewRef(stream_owner);
-  self->is_shared = false;
+  self->is_shared = (intptr_t)stream.handle == DL_THREAD_STREAM; // That is another stream on each thread.
   self->tensor = (struct dl_tensor){tensor->data,       DL_CUDA,     stream.device, tensor->rank - view->is_complex,
                                     type_of_port(view), self->shape, self->strides, 0};
   for (int64_t axis = self->tensor.rank, stride = 1; axis-- > 0; stride *= self->shape[axis]) {

@@ -1,5 +1,6 @@
 """The ways onto a GPU: the command line, Python with DLPack, and HeTr."""
 
+import contextlib
 import ctypes as c
 import gc
 import json
@@ -7,8 +8,10 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +22,7 @@ from cli_support import EXAMPLE, KILN, in_tmp_path, refusal  # noqa: F401
 from cli_support import kiln as run_kiln
 from gpu_support import (
     DRIVER_ENVIRONMENT,
+    IS_REAL,
     TOOLKIT,
     DeviceMemory,
     assemble,
@@ -34,7 +38,7 @@ from kiln_ctypes import BUILD_DIR, ROOT, Graph, Op
 from serve_support import Server
 
 WITH_DRIVER = os.environ | DRIVER_ENVIRONMENT
-has_no_driver = pytest.mark.skipif(Path("/proc/driver/nvidia").exists(), reason="this machine has a driver")
+has_no_driver = pytest.mark.skipif(IS_REAL or Path("/proc/driver/nvidia").exists(), reason="this machine has a driver")
 
 
 def test_the_declarations_agree_with_nvidias_header():
@@ -58,6 +62,10 @@ def test_the_declarations_agree_with_nvidias_header():
         #define SAME(member, name, types) \
           _Static_assert(__builtin_types_compatible_p(__typeof__(name), cuda_result types), #name);
         CUDA_FUNCTIONS(SAME)
+        #undef cuEventElapsedTime // Only drivers since 12.8 have its second version.
+        #define TEXT(name) #name
+        #define LATEST(member, name, types) _Static_assert(sizeof TEXT(name) == sizeof #name, #name " is renamed");
+        CUDA_FUNCTIONS(LATEST)
     """
     source += "".join(f'_Static_assert((long){a} == (long){b}, "{b}");\n' for a, b in constants.items())
     includes = [f"-I{folder}" for folder in (TOOLKIT / "include", ROOT / "src", ROOT / "include")]
@@ -265,6 +273,37 @@ def test_work_is_queued_on_the_callers_stream(load):
     z = module(y)  # It follows its input's stream.
     del y
     np.testing.assert_array_equal(fetch(z), fresh - fresh.max())
+
+
+def test_a_result_from_a_threads_own_stream_is_ready_on_any_thread(load):
+    module, x = load(centring), OnGpu(numbers(9, 8))
+    with kiln.cuda_stream(2):
+        y = module(x)
+    with ThreadPoolExecutor(1) as pool:
+        np.testing.assert_array_equal(pool.submit(fetch, y).result(), x.array - x.array.max())
+
+
+@only_emulated
+def test_pytorchs_tensors_on_a_gpu_that_is_not_its_current_one(load, monkeypatch):
+    current, streams = [0], [new_stream(0), new_stream(1)]
+
+    class Tensor(OnGpu):
+        def __dlpack__(self, stream, max_version=None):
+            if self.device != current[-1]:
+                raise BufferError("Can't export tensors on a different CUDA device index")
+            return super().__dlpack__(stream, max_version)
+
+    @contextlib.contextmanager
+    def device(number):
+        current.append(number)
+        yield
+        current.pop()
+
+    functions = SimpleNamespace(device=device, current_stream=lambda i: SimpleNamespace(cuda_stream=streams[i]))
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=Tensor, cuda=functions))
+    module, x = load(centring), Tensor(numbers(9, 8), device=1)
+    np.testing.assert_array_equal(fetch(module(x)), x.array - x.array.max())
+    assert (x.streams, current) == ([streams[1]], [0])
 
 
 def test_a_result_may_be_overwritten_on_another_stream(load):
