@@ -59,9 +59,11 @@ def run_sanitizer() -> Verdicts:
         return {"compute-sanitizer is installed": False}
     verdicts = {}
     for tool in ("memcheck", "racecheck", "synccheck", "initcheck"):
-        # A launch with stages reads its workspace unwritten, by design. The 64-bit tests fill only part of their input.
+        # Stages read one word of their workspace unwritten. The 64-bit tests fill only part of their input.
         tests = [SCHEDULE_TESTS, *[SERVER_TESTS] * (tool != "initcheck"), "-k", "not 64_bits"]
         options = ["--tool", tool, "--error-exitcode", "1", "--target-processes", "application-only"]
+        options += ["--launch-timeout", "0"]  # Collecting the tests may take longer than the usual 10 seconds.
+        options += ["--padding", "256"] * (tool == "memcheck")  # Or an overrun may land in the next allocation.
         verdicts[f"compute-sanitizer's {tool}"] = passes(sanitizer, *options, *PYTEST, *tests)
     return verdicts
 
