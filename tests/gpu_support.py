@@ -3,6 +3,7 @@
 The driver is the stand-in of tests/c/cuda, which interprets PTX, unless KILN_TEST_GPU=1 asks for the real one.
 """
 
+import contextlib
 import ctypes as c
 import functools
 import importlib.util
@@ -118,10 +119,21 @@ def load_kernel(ptx, name, most_registers=256):
     return module, function
 
 
-def launch(function, grid, block, addresses):
+def launch(function, grid, block, addresses, stream=None):
     words = [c.c_uint64(address) for address in addresses]
     parameters = (c.c_void_p * len(words))(*map(c.addressof, words))
-    cuda("cuLaunchKernel", function, *grid, *block, 0, None, parameters, None)
+    cuda("cuLaunchKernel", function, *grid, *block, 0, c.c_void_p(stream), parameters, None)
+
+
+@contextlib.contextmanager
+def last_blocks_only(count):
+    """Cuts short the launches made inside. A GPU runs them whole."""
+    limit = c.c_uint32() if IS_REAL else c.c_uint32.in_dll(driver(), "mock_last_blocks")
+    limit.value = count
+    try:
+        yield
+    finally:
+        limit.value = 0
 
 
 def assemble(ptx, folder, architecture="sm_75"):

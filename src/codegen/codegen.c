@@ -54,8 +54,9 @@ static kiln_status prepare_machine(struct machine *machine, const struct job *jo
   if (LLVMGetTargetFromTriple(job->target->triple, &back_end, &message))
     return llvm_failure(err, "find the target", message);
   if (machine->llvm) LLVMDisposeTargetMachine(machine->llvm);
-  // Only a kernel has hot loops, so for the rest the quickest instruction selection does.
-  LLVMCodeGenOptLevel level = job->kind == JOB_KERNEL ? LLVMCodeGenLevelLess : LLVMCodeGenLevelNone;
+  // A GPU's adapter holds its kernels. With no hot loops, the quickest instruction selection does.
+  bool has_kernels = job->kind == JOB_KERNEL || target_is_gpu(job->target);
+  LLVMCodeGenOptLevel level = has_kernels ? LLVMCodeGenLevelLess : LLVMCodeGenLevelNone;
   const char *features = target_is_gpu(job->target) ? "+ptx63" : ""; // Or what the model needs, if that is later.
   machine->target = job->target;
   machine->llvm = LLVMCreateTargetMachine(back_end, job->target->triple, job->target->llvm_cpu, features, level,

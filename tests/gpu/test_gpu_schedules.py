@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pytest
 
-from gpu_support import DeviceMemory, assemble, driver, only_emulated, traffic_of
+from gpu_support import DeviceMemory, assemble, last_blocks_only, only_emulated, traffic_of
 from graph_check import Check
 from kiln_ctypes import DTYPES, Explanation, Graph, Op, _checked, library, tensors
 from random_graphs import random_program
@@ -180,6 +180,21 @@ def test_a_long_sum_is_blocked_within_a_thread(context):
     assert abs(y[0] / (4e5 * float(np.float32(0.1))) - 1) < 5e-7
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_kilns_own_code_neither_approximates_nor_flushes(context, dtype):
+    """The stand-in computes approximate instructions exactly, so no value would show one."""
+    graph = Graph()
+    a, b = graph.input("a", dtype, [1]), graph.input("b", dtype, [1])
+    for op in (Op.SQRT, Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.ROUND):
+        graph.output(op.name, graph.op(op, a))
+    for op in (Op.DIV, Op.POW, Op.MOD, Op.MAX):
+        graph.output(op.name, graph.op(op, a, b))
+    graph.output("softmax", graph.softmax(graph.input("x", dtype, [2, 8]), -1))
+    ptx = context.explain(graph, Explanation.ASSEMBLY, "cuda:sm_90")
+    assert "div.rn" in ptx
+    assert not re.findall(r"\S+\.(?:approx|full|ftz)\S*", ptx)
+
+
 # ---- Traffic ----
 
 STREAMING = {
@@ -230,16 +245,6 @@ def call_on_device(module, *ports):
     _checked(library().kiln_cuda_call, module.handle, Stream(), described, counts[0], outputs, counts[1])
 
 
-@pytest.fixture
-def last_blocks_only():
-    """A GPU runs them all."""
-    limit = ctypes.c_uint32.in_dll(driver(), "mock_last_blocks") if hasattr(driver(), "mock_last_blocks") else None
-    (limit := limit if limit is not None else ctypes.c_uint32()).value = 8
-    yield
-    limit.value = 0
-
-
-@pytest.mark.usefixtures("last_blocks_only")
 @pytest.mark.parametrize("rows", [2**20 + 3, "n"])
 @pytest.mark.parametrize("kind", ["sweep", "rows"])
 def test_offsets_and_thread_numbers_have_64_bits(context, rows, kind):
@@ -250,7 +255,8 @@ def test_offsets_and_thread_numbers_have_64_bits(context, rows, kind):
     source, result = DeviceMemory(int(np.prod(shape))), DeviceMemory(int(np.prod(result_shape)))
     last_row = np.random.default_rng(0).integers(1, 255, shape[1], np.uint8)
     source.write(last_row, source.size - shape[1])
-    call_on_device(context.compile(graph, "cuda"), (source, "uint8", shape), (result, "uint8", result_shape))
+    with last_blocks_only(8):
+        call_on_device(context.compile(graph, "cuda"), (source, "uint8", shape), (result, "uint8", result_shape))
     expected = ~last_row if kind == "sweep" else np.bitwise_xor.reduce(last_row, keepdims=True)
     np.testing.assert_array_equal(result.read(expected.shape, "uint8", result.size - expected.size), expected)
 

@@ -12,12 +12,23 @@ import random
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from akg_builder import Kernel, const
 from akg_check import check_thoroughly
 from cli_support import in_tmp_path  # noqa: F401
-from gpu_support import IS_REAL, DeviceMemory, assemble, cuda, launch, load_kernel
+from gpu_support import (
+    IS_REAL,
+    DeviceMemory,
+    assemble,
+    cuda,
+    last_blocks_only,
+    launch,
+    load_kernel,
+    new_stream,
+    only_emulated,
+)
 from mindspore_client import FOLDER, Server
 from test_corpus import CORPUS, all_names, element_count, read
 
@@ -37,20 +48,27 @@ class Launched:
             [self.metadata[f"{key}.{axis}"] for axis in "xyz"] for key in ("blockIdx", "threadIdx")
         )
         self.workspace_sizes = self.metadata.get("workspace", {"size": []})["size"]
-        self.workspaces = None
+        self.workspaces = self.module = self.function = None
+
+    def __del__(self):
+        if getattr(self, "module", None):
+            cuda("cuModuleUnload", self.module)
+
+    def launch(self, *buffers, stream=None):
+        if not self.module:
+            warps = math.ceil(math.prod(self.block) / 128) * 4
+            self.module, self.function = load_kernel(self.ptx, self.metadata["kernelName"], 8 * (256 // warps))
+        launch(self.function, self.grid, self.block, [memory.address for memory in buffers], stream)
 
     def __call__(self, *inputs, out):
         """The workspace holds garbage at first, and then whatever the last launch left."""
         self.workspaces = self.workspaces or [DeviceMemory(size) for size in self.workspace_sizes]
-        warps = math.ceil(math.prod(self.block) / 128) * 4
-        module, function = load_kernel(self.ptx, self.metadata["kernelName"], 8 * (256 // warps))
         arrays = [*inputs, *out]
         buffers = [DeviceMemory.of(x) for x in arrays]
-        launch(function, self.grid, self.block, [memory.address for memory in buffers + self.workspaces])
+        self.launch(*buffers, *self.workspaces)
         for x, memory in zip(arrays, buffers, strict=True):
             if (after := memory.read(x.shape, x.dtype)).tobytes() != x.tobytes():
                 x[...] = after
-        cuda("cuModuleUnload", module)
 
 
 def sample_names(names):
@@ -133,6 +151,55 @@ def test_stages_wait_for_each_other_in_one_launch(server, tmp_path):
     check_thoroughly(built, kernel, 0, least_draws=4)
 
 
+def long_sum():
+    k = new_kernel()
+    return k.description(k.op("ReduceSum", k.input([40_000], "int32"), shape=[1], axis=[0]))
+
+
+class Summing:
+    """The buffers for one launch of long_sum(). Every workspace starts with the same contents."""
+
+    def __init__(self, built, term):
+        (size,) = built.workspace_sizes
+        self.expected = 40_000 * term
+        contents = np.full(40_000, term, np.int32), np.zeros(1, np.int32), np.full(size, 0xFF, np.uint8)
+        self.buffers = [DeviceMemory.of(x) for x in contents]
+
+    def is_right(self):
+        cuda("cuCtxSynchronize")
+        return self.buffers[1].read(1, np.int32)[0] == self.expected
+
+
+def test_streams_run_one_kernel_at_once(server):
+    built = build(server, long_sum())
+    sums = {new_stream(): Summing(built, term) for term in range(1, 9)}
+    for _ in range(200 if IS_REAL else 2):
+        for stream, summing in sums.items():
+            built.launch(*summing.buffers, stream=stream)
+    assert all(summing.is_right() for summing in sums.values())
+
+
+@only_emulated
+def test_launches_that_overlap_keep_their_counters_apart(server):
+    built = build(server, long_sum())
+    sums = [Summing(built, term) for term in (1, 2, 3)]
+    for blocks in (2, built.grid[0] - 2):
+        with last_blocks_only(blocks):
+            for summing in sums:
+                built.launch(*summing.buffers)
+    assert all(summing.is_right() for summing in sums)
+
+
+@only_emulated
+def test_what_an_aborted_launch_left_in_the_workspace_does_not_matter(server):
+    aborted = build(server, long_sum())
+    first, second, reloaded = Summing(aborted, 1), Summing(aborted, 5), Launched("Fused_test")
+    with last_blocks_only(2):
+        aborted.launch(*first.buffers)
+    reloaded.launch(*second.buffers[:2], first.buffers[2])
+    assert second.is_right()
+
+
 def test_an_atomic_accumulator_gets_the_plain_sum(server):
     k = new_kernel()
     x, total = k.input([100_000]), k.input([1])
@@ -173,6 +240,15 @@ def test_the_folders_of_old_releases():
             (folder / "Fused_test.info").touch()
             own.tell("AKG/COMPILE", kernel)
             assert Launched("Fused_test", folder).metadata["kernelName"] == "Fused_test_kernel0"
+
+
+def test_a_release_that_passes_no_workspace_gets_no_kernel_that_needs_one():
+    with Server() as own:
+        (folder := Path(f"cuda_meta_{own.ask('AKG/PID')}")).mkdir()
+        (folder / "Fused_test.info").touch()
+        own.build(long_sum())
+    assert not list(Path().rglob("*.json"))
+    assert "needs a workspace" in own.log[0]
 
 
 def test_what_one_launch_cannot_do_is_declined():

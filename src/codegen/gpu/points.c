@@ -7,6 +7,10 @@ LLVMValueRef index_from(const struct thread *t, LLVMValueRef integer) {
   return LLVMBuildIntCast2(t->e.ir.builder, integer, ir_type(&t->e.ir, t->index_type), true, "");
 }
 
+LLVMValueRef index_widen(const struct thread *t, LLVMValueRef index) {
+  return LLVMBuildSExtOrBitCast(t->e.ir.builder, index, ir_type(&t->e.ir, KILN_INT64), "");
+}
+
 static LLVMValueRef index_of(const struct thread *t, dim d) { return index_from(t, size_of(&t->e, d)); }
 
 // No index wraps. Saying so lets LLVM turn the constant part of an offset into an instruction's displacement.
@@ -105,7 +109,7 @@ LLVMValueRef point_offset(const struct thread *t, const struct instr *in, int po
     offset = add_indices(t, offset, size_mul(ir, part_of(&t->at.indices[axis], point), index_from(t, step)));
     fixed = size_add(ir, fixed, size_times(ir, step, point % lanes_along(t, axis)));
   }
-  return size_add(ir, LLVMBuildSExtOrBitCast(ir->builder, offset, LLVMTypeOf(fixed), ""), fixed);
+  return size_add(ir, index_widen(t, offset), fixed);
 }
 
 vec where_exists(const struct thread *t, vec value, vec otherwise) {

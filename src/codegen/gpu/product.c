@@ -174,8 +174,7 @@ static void multiply(struct product *p, vec *totals) {
   struct thread *t = p->t;
   struct emitter *e = &t->e;
   const struct ir *ir = &e->ir;
-  LLVMValueRef depth =
-      LLVMBuildSExtOrBitCast(ir->builder, group_count(t, e->kernel->reduced), ir_type(ir, KILN_INT64), "");
+  LLVMValueRef depth = index_widen(t, group_count(t, e->kernel->reduced));
   int64_t block = e->schedule->block ? e->schedule->block : INT64_MAX / 2;
   clear_sums(p, totals);
   struct loop loop = loop_open(ir, size_constant(ir, 0), depth, block, (struct carry){totals, p->quarters});

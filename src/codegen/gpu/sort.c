@@ -19,7 +19,6 @@ void gpu_emit_sort(struct thread *t) {
   const struct ir *ir = &e->ir;
   const struct kernel *k = e->kernel;
   const struct instr *sort = &k->instrs[k->instr_count - 1];
-  LLVMTypeRef wide = ir_type(ir, KILN_INT64);
   LLVMValueRef length = group_count(t, k->reduced), row = index_multiply_add(t, t->block, GPU_THREADS, t->id);
   LLVMValueRef own = take_digit(t, &row, length);
   bind_groups(t, kernel_kept_axes(k), NONE, vec_of(row), 0);
@@ -27,8 +26,8 @@ void gpu_emit_sort(struct thread *t) {
   evaluate(e);
   want_value(e, sort->operands[OPERAND_VALUE]);
   vec key = key_at(t, sort, own), rank = vec_bits(ir, KILN_INT64, 0);
-  LLVMValueRef end = LLVMBuildSExtOrBitCast(ir->builder, length, wide, "");
-  own = LLVMBuildSExtOrBitCast(ir->builder, own, wide, "");
+  LLVMValueRef end = index_widen(t, length);
+  own = index_widen(t, own);
   struct loop loop = loop_open(ir, size_constant(ir, 0), end, 1, (struct carry){&rank, 1});
   vec other = key_at(t, sort, index_from(t, loop.index));
   vec comes_first =

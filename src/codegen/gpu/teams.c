@@ -33,9 +33,7 @@ static struct team take_seat(struct thread *t) {
   LLVMValueRef block = cut ? take_digit(t, &team.piece, index_div_up(t, group_count(t, kept), seats)) : t->block;
   if (!cut) team.piece = index_constant(t, 0);
   team.pieces = index_from(t, tile_count(e, cut));
-  e->partial_offset =
-      size_mul(&e->ir, LLVMBuildSExtOrBitCast(e->ir.builder, team.piece, ir_type(&e->ir, KILN_INT64), ""),
-               size_of(e, s->partial_step));
+  e->partial_offset = size_mul(&e->ir, index_widen(t, team.piece), size_of(e, s->partial_step));
   bind_groups(t, kept, s->vector_axis, vec_of(index_multiply_add(t, block, seats, team.seat)), seats);
   team.row = t->at;
   return team;
@@ -185,14 +183,11 @@ static void run_phase(const struct team *team) {
   struct thread *t = team->t;
   struct emitter *e = &t->e;
   const struct ir *ir = &e->ir;
-  LLVMTypeRef wide = ir_type(ir, KILN_INT64);
   LLVMValueRef all = index_div_up(t, group_count(t, e->kernel->reduced), groups_in_step(team));
-  LLVMValueRef pieces = LLVMBuildSExtOrBitCast(ir->builder, team->pieces, wide, "");
-  LLVMValueRef steps =
-      size_div_up(ir, LLVMBuildSExtOrBitCast(ir->builder, size_sub(ir, all, team->piece), wide, ""), pieces);
+  LLVMValueRef pieces = index_widen(t, team->pieces);
+  LLVMValueRef steps = size_div_up(ir, index_widen(t, size_sub(ir, all, team->piece)), pieces);
   int64_t most;
-  bool is_long = !size_is_known(size_div_up(ir, LLVMBuildSExtOrBitCast(ir->builder, all, wide, ""), pieces), &most) ||
-                 most > BLOCK_STEPS;
+  bool is_long = !size_is_known(size_div_up(ir, index_widen(t, all), pieces), &most) || most > BLOCK_STEPS;
   bool has_sums = false;
   evaluate(e);
   EACH_INSTR(i, e) {

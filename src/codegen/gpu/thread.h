@@ -78,6 +78,7 @@ void store_lanes(const struct ir *ir, kiln_dtype dtype, LLVMValueRef address, in
 // All on the thread's index type, and never negative where they divide.
 LLVMValueRef index_constant(const struct thread *t, int64_t value);
 LLVMValueRef index_from(const struct thread *t, LLVMValueRef integer);
+LLVMValueRef index_widen(const struct thread *t, LLVMValueRef index); // To int64.
 LLVMValueRef index_plus(const struct thread *t, LLVMValueRef a, int64_t b);
 LLVMValueRef index_multiply_add(const struct thread *t, LLVMValueRef a, int64_t factor, LLVMValueRef b);
 LLVMValueRef index_div_up(const struct thread *t, LLVMValueRef a, int64_t b);

@@ -39,6 +39,7 @@ void gpu_print_schedule(struct writer *out, const struct kernel *k);
 // Enough blocks to keep a large GPU busy.
 enum { GPU_ENOUGH_BLOCKS = 432 };
 
+static inline double gpu_estimated_blocks(const struct kernel *k) { return dim_estimate(k->dims, gpu_block_count(k)); }
 // The time of a kernel that moves so many bytes and runs so many instructions, in the unit of schedule_kernel().
 double gpu_time(double blocks, double bytes, double instructions);
 // The time of a kernel whose neighbouring threads run along the vector axis.

@@ -28,14 +28,12 @@ static bool runs_along_depth(const struct kernel *k, axis_set own, int own_axis)
   return side_by_side(k, own, k->schedule.depth_axis) > side_by_side(k, own, own_axis);
 }
 
-static double block_count(const struct kernel *k) { return dim_estimate(k->dims, gpu_block_count(k)); }
-
 // Doubles one side of the tile if that wastes little and leaves enough blocks.
 static void widen_tile(struct kernel *k, int *sides, axis_set axes) {
   double length = estimated_volume(k, axes);
   if (ceil(length / (2 * GPU_PRODUCT_SIDE)) * 2 > 1.15 * ceil(length / GPU_PRODUCT_SIDE)) return;
   *sides = 2;
-  if (block_count(k) < FEWEST_LARGE_TILES) *sides = 1;
+  if (gpu_estimated_blocks(k) < FEWEST_LARGE_TILES) *sides = 1;
 }
 
 static void choose_tile(struct kernel *k, const struct instr *sum) {
@@ -71,7 +69,7 @@ double gpu_schedule_product(struct kernel *k) {
   s->gpu.right_along_depth = runs_along_depth(k, s->column_axes, s->vector_axis);
   choose_tile(k, sum);
 
-  double blocks = block_count(k), steps = ceil(estimated_volume(k, k->reduced) / GPU_PRODUCT_DEPTH);
+  double blocks = gpu_estimated_blocks(k), steps = ceil(estimated_volume(k, k->reduced) / GPU_PRODUCT_DEPTH);
   double tile = s->tile_rows * s->tile_columns * GPU_PRODUCT_SIDE * GPU_PRODUCT_SIDE;
   double instructions = blocks * tile * (steps * GPU_PRODUCT_DEPTH * 1.3 + cost_along(k, kept));
   return fmax(gpu_time(blocks, memory_bytes(k), instructions), steps * DEPTH_STEP_TICKS);

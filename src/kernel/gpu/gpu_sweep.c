@@ -33,13 +33,12 @@ static int choose_cross_axis(const struct kernel *k, int axis) {
   return best;
 }
 
-static double block_count(const struct kernel *k) { return dim_estimate(k->dims, gpu_block_count(k)); }
-
 static void schedule_tiles(struct kernel *k) {
   struct schedule *s = &k->schedule;
   s->parts = 2 * TILE_PARTS;
   double length = estimated_volume(k, axis_bit(s->cross_axis)), side = gpu_cross_side(s);
-  if (gpu_most_points(k) < s->parts || block_count(k) < GPU_ENOUGH_BLOCKS || ceil(length / side) * side > 1.2 * length)
+  if (gpu_most_points(k) < s->parts || gpu_estimated_blocks(k) < GPU_ENOUGH_BLOCKS ||
+      ceil(length / side) * side > 1.2 * length)
     s->parts = TILE_PARTS;
   size_t bytes = 0;
   for (struct instr *in = k->instrs; in != k->instrs + k->instr_count; in++) {
@@ -58,7 +57,8 @@ static void schedule_runs(struct kernel *k) {
     widest = size > widest ? size : widest;
   }
   s->parts = most / s->lanes;
-  while (s->parts > 1 && (s->parts * s->lanes * widest > BYTES_IN_FLIGHT || block_count(k) < GPU_ENOUGH_BLOCKS))
+  while (s->parts > 1 &&
+         (s->parts * s->lanes * widest > BYTES_IN_FLIGHT || gpu_estimated_blocks(k) < GPU_ENOUGH_BLOCKS))
     s->parts /= 2;
 }
 
@@ -67,5 +67,5 @@ double gpu_schedule_sweep(struct kernel *k) {
   s->vector_axis = last_axis(kernel_axes(k)); // The axes are in the order of what is stored.
   s->cross_axis = choose_cross_axis(k, s->vector_axis);
   (s->cross_axis == NONE ? schedule_runs : schedule_tiles)(k);
-  return gpu_streaming_time(k, block_count(k));
+  return gpu_streaming_time(k, gpu_estimated_blocks(k));
 }

@@ -81,8 +81,8 @@ static double schedule_reductions(struct kernel *k, int axis) {
     s->gpu.held_steps = (int)steps;
   if (k->phase_count == 1 && !k->stays_whole && 2 * blocks <= GPU_ENOUGH_BLOCKS && steps >= 2 * LEAST_PIECE_STEPS)
     pieces = cut_into_pieces(k, ceil(GPU_ENOUGH_BLOCKS / blocks));
-  double passes = s->gpu.held_steps ? 1 : k->phase_count,
-         waiting = passes * step_count(s, length) / pieces * STEP_TICKS;
+  double passes = s->gpu.held_steps ? 1 : k->phase_count;
+  double waiting = passes * step_count(s, length) / pieces * STEP_TICKS;
   return fmax(gpu_streaming_time(k, blocks * pieces), waiting) + (pieces > 1 ? FINISH_TICKS : 0);
 }
 
@@ -92,5 +92,5 @@ double gpu_schedule_teams(struct kernel *k) {
   if (kernel_has(k, INSTR_REDUCE)) return INFINITY;
   schedule_in_order(k, axis);
   double waiting = step_count(&k->schedule, estimated_volume(k, k->reduced)) * STEP_TICKS;
-  return fmax(gpu_streaming_time(k, dim_estimate(k->dims, gpu_block_count(k))), waiting);
+  return fmax(gpu_streaming_time(k, gpu_estimated_blocks(k)), waiting);
 }

@@ -77,7 +77,7 @@ kiln_status one_launch_arrange(struct span program, struct one_launch *out, kiln
       return kiln_fail(err, KILN_UNIMPLEMENTED, "an index may be out of range, and one launch has no way to say so");
     if (launch->units.constant) add_kernel(out, (struct staged_kernel){.launch = launch, .kernel = kernel});
   }
-  out->workspace_bytes = sequence->memory_bytes.constant + (out->has_stages ? ONE_LAUNCH_COUNTER_BYTES : 0);
+  out->workspace_bytes = sequence->memory_bytes.constant + (out->has_stages ? ONE_LAUNCH_HEADER_BYTES : 0);
   return number_blocks(out, err);
 }
 

@@ -8,8 +8,8 @@
 
 #include "kernel/job.h"
 
-// With several stages, the workspace starts with the counters. The arena follows.
-enum { ONE_LAUNCH_COUNTER_BYTES = 256 };
+// With several stages, the workspace starts with a word that leads to the counters. The arena follows.
+enum { ONE_LAUNCH_HEADER_BYTES = 256 };
 
 struct staged_kernel {
   const struct launch *launch;

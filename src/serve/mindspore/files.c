@@ -2,9 +2,12 @@
 
 #include <inttypes.h>
 #include <nettle/base16.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
+
+#define PROCESS_FOLDER "cuda_meta_" // And a process id: where MindSpore kept GPU kernels before 1.4.
 
 void files_set_code(struct kernel_files *files, struct span code) {
   struct sha256_ctx hash;
@@ -42,9 +45,16 @@ static void describe_launch(struct writer *text, const struct kernel_files *file
     write_text(text, "\"workspace\": {\"num\": 1, \"size\": [%" PRId64 "]}, ", files->workspace_bytes);
 }
 
+static bool is_process_folder(const char *folder) {
+  const char *slash = strrchr(folder, '/');
+  return strncmp(slash ? slash + 1 : folder, PROCESS_FOLDER, strlen(PROCESS_FOLDER)) == 0;
+}
+
 // With no "magic", "binFileName" or "blockDim", the metadata cannot pass for that of Ascend code.
 kiln_status files_write(const struct kernel_files *files, const char *folder, kiln_error *err) {
   bool is_gpu = target_is_gpu(files->target);
+  if (files->workspace_bytes && is_process_folder(folder))
+    return kiln_fail(err, KILN_UNIMPLEMENTED, "it needs a workspace, which MindSpore before 1.4 may not pass");
   TRY(file_make_directories(folder, 0777, err));
   TRY(put(folder, files->name, is_gpu ? ".ptx" : ".so", files->code, err));
   struct writer text = {0};
@@ -60,7 +70,7 @@ kiln_status files_write(const struct kernel_files *files, const char *folder, ki
 
 // The folder's name has changed over the releases. MindSpore saves each description there before it sends it.
 const char *files_folder(struct arena *arena, const char *cache, const char *name) {
-  const char *by_process = arena_printf(arena, "cuda_meta_%d", getpid());
+  const char *by_process = arena_printf(arena, PROCESS_FOLDER "%d", getpid());
   if (!by_process) return NULL;
   const char *const folders[] = {"akg_kernel_meta", "kernel_meta", "cuda_meta", by_process};
   for (size_t i = 0; i < COUNT_OF(folders); i++) {
