@@ -18,6 +18,7 @@
 // The numbers are gRPC's status codes.
 typedef enum kiln_status {
   KILN_OK = 0,
+  KILN_CANCELLED = 1,           // A server's client gave up.
   KILN_INVALID_ARGUMENT = 3,    // A malformed model, or tensors that do not fit it.
   KILN_DEADLINE_EXCEEDED = 4,   // A compilation ran past its time limit.
   KILN_NOT_FOUND = 5,           // No such file.
@@ -29,6 +30,7 @@ typedef enum kiln_status {
   KILN_INTERNAL = 13,           // A fault in Kiln.
   KILN_UNAVAILABLE = 14,        // A worker died. Trying again may succeed.
   KILN_DATA_LOSS = 15,          // A damaged file.
+  KILN_UNAUTHENTICATED = 16,    // A server's client lacks the token.
 } kiln_status;
 
 // Why a call failed. The caller owns it, and it holds nothing to free.

@@ -206,7 +206,7 @@ static bool is_cancelled(void *rpc) { return rpc_cancelled(rpc); }
 static kiln_status attempt(struct run *run, const Hetr__FeedInputRequest *request, struct block *source,
                            struct rpc *rpc, kiln_error *err) {
   struct computation *c = run->c;
-  if (rpc_cancelled(rpc)) return kiln_fail(err, RPC_CANCELLED, "the call ended before its turn came");
+  if (rpc_cancelled(rpc)) return kiln_fail(err, KILN_CANCELLED, "the call ended before its turn came");
   if (c->out_of_step) return kiln_fail(err, out_of_step.status, "%s", out_of_step.message);
   TRY(take_values(run, request, source, err));
   if (c->is_shared) TRY(meeting_status(&run->meeting, err));

@@ -217,7 +217,7 @@ static kiln_status compile(struct call *call, struct session *session, const voi
     return kiln_fail(err, KILN_FAILED_PRECONDITION, "build transformer before computation");
   int32_t id;
   TRY(backend_take_id(&session->backend, &id, err));
-  if (rpc_cancelled(call->rpc)) return kiln_fail(err, RPC_CANCELLED, "the call ended before its turn came");
+  if (rpc_cancelled(call->rpc)) return kiln_fail(err, KILN_CANCELLED, "the call ended before its turn came");
   const struct upload *upload = *rpc_state(call->rpc);
   TRY(compile_upload(&session->backend, id, upload ? upload : &(struct upload){0}, err));
   send_id(call->rpc, id, "");

@@ -9,7 +9,7 @@
 enum { SLOTS = 64, WAITING_LIMIT = 1024 };
 
 static const double turn_seconds = 0.1; // After which other work gets a chance at the core.
-static const kiln_error cancellation = {RPC_CANCELLED, "the request was cancelled"};
+static const kiln_error cancellation = {KILN_CANCELLED, "the request was cancelled"};
 
 struct job {
   struct infer *infer;

@@ -23,7 +23,7 @@ static const double seconds_per_printed_number = 50e-9, seconds_per_listed_byte 
 // Quick calls say only so much about much larger ones, which must never end up on the event loop.
 static const double fastest_pace = 1.0 / 32;
 
-static const kiln_error cancellation = {RPC_CANCELLED, "the request was cancelled"};
+static const kiln_error cancellation = {KILN_CANCELLED, "the request was cancelled"};
 
 void infer_end_phase(struct infer *infer, enum phase phase) {
   double now = clock_seconds();

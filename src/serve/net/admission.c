@@ -67,13 +67,13 @@ static kiln_status check_token(const struct rpc *rpc, kiln_error *err) {
     return kiln_fail(err, KILN_PERMISSION_DENIED, "requests from web pages need a server with a token");
   }
   if (!given || strncasecmp(given, scheme, strlen(scheme)) != 0) {
-    return kiln_fail(err, RPC_UNAUTHENTICATED, "the header 'authorization: Bearer TOKEN' is missing");
+    return kiln_fail(err, KILN_UNAUTHENTICATED, "the header 'authorization: Bearer TOKEN' is missing");
   }
   given += strlen(scheme);
   size_t size = strcspn(given, " \t");
   bool is_one_word = !given[size + strspn(given + size, " \t")];
   if (is_one_word && size == strlen(token) && CRYPTO_memcmp(given, token, size) == 0) return KILN_OK;
-  return kiln_fail(err, RPC_UNAUTHENTICATED, "the bearer token is wrong");
+  return kiln_fail(err, KILN_UNAUTHENTICATED, "the bearer token is wrong");
 }
 
 static kiln_status read_encoding(struct rpc *rpc, int *http_status, kiln_error *err) {

@@ -67,7 +67,7 @@ static void add_http_fields(struct rpc *rpc, struct response_fields *out) {
   bool has_type = false;
   if (rpc->outcome.status != KILN_OK) {
     replace_body_by_error(rpc);
-    if (rpc->outcome.status == RPC_UNAUTHENTICATED) add(out, "www-authenticate", "Bearer");
+    if (rpc->outcome.status == KILN_UNAUTHENTICATED) add(out, "www-authenticate", "Bearer");
   } else {
     for (const char *name = NULL, *value; (name = header_next(&rpc->reply_headers, name, &value));) {
       add(out, name, value);

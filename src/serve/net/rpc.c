@@ -152,21 +152,21 @@ struct rpc *rpc_open(struct connection *connection) {
 void rpc_log(const struct rpc *rpc, kiln_status status, const char *message) {
   const char *path = rpc_header(rpc, ":path");
   // Cancelling is how a client ends a stream that has no other end.
-  bool is_usual = status == RPC_CANCELLED && (!rpc->route.method || rpc->route.method->endless);
+  bool is_usual = status == KILN_CANCELLED && (!rpc->route.method || rpc->route.method->endless);
   log_line(is_usual ? LOG_INFO : LOG_WARNING, "%.200s: %s: %s", path ? path : "a request", rpc_status_name(status),
            message ? message : "out of memory");
 }
 
 void rpc_detach(struct rpc *rpc) {
   if (rpc->outbox_size && rpc->concluded && rpc->outcome.status == KILN_OK) {
-    rpc_log(rpc, RPC_CANCELLED, "the client did not take its reply");
+    rpc_log(rpc, KILN_CANCELLED, "the client did not take its reply");
   }
   outbox_clear(rpc);
   LIST_REMOVE(rpc, link);
   rpc->connection = NULL;
   event_release(rpc->deadline);
   rpc->deadline = NULL;
-  static const kiln_error gone = {RPC_CANCELLED, "the client has gone, or has cancelled the call"};
+  static const kiln_error gone = {KILN_CANCELLED, "the client has gone, or has cancelled the call"};
   rpc_abort(rpc, 0, &gone);
 }
 

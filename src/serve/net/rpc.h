@@ -16,10 +16,6 @@
 #include "serve/net/message.h"
 #include "serve/net/work.h"
 
-// The gRPC statuses that only a server has use for.
-#define RPC_CANCELLED ((kiln_status)1)        // NOLINT(clang-analyzer-optin.core.EnumCastOutOfRange)
-#define RPC_UNAUTHENTICATED ((kiln_status)16) // NOLINT(clang-analyzer-optin.core.EnumCastOutOfRange)
-
 enum { RPC_STATUS_COUNT = 17 };
 const char *rpc_status_name(size_t status); // Such as "NOT_FOUND".
 
