@@ -183,3 +183,18 @@ def test_exp_of_a_masked_score_does_not_underflow(serial_context, target):
 
     assert underflows(-100)
     assert not any(map(underflows, [-104, -200, -1e4, -1e9, -3e38, -np.inf]))
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_64_bit_quotients_are_exact_beside_multiples_of_the_divisor(context, target, dtype):
+    rng, dtype = np.random.default_rng(0), np.dtype(dtype)
+    divisors, near = (oracle.random_bits(rng, dtype, 20_000) for _ in range(2))
+    divisors[(divisors == 0) | (divisors + 1 == 0)] = 3
+    dividends = near - np.fmod(near, divisors) + rng.integers(-1, 2, near.size).astype(dtype)
+    graph = Graph()
+    a, b = (graph.input(name, dtype, near.shape) for name in "ab")
+    graph.output("by_tensor", graph.op(Op.FLOOR_DIV, a, b))
+    graph.output("by_constant", graph.op(Op.MOD, a, graph.integer(dtype, 1009)))
+    by_tensor, by_constant = compile_to_run(context, graph, target)(dividends, divisors)
+    np.testing.assert_array_equal(by_tensor, dividends // divisors)
+    np.testing.assert_array_equal(by_constant, dividends % 1009)

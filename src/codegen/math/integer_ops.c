@@ -28,10 +28,38 @@ static vec sign(const struct ir *ir, kiln_dtype dtype, vec x) {
   return smaller(ir, dtype, x, integer(ir, dtype, 1));
 }
 
+// AVX-512 has no high half of a 64-bit product, but converts such integers quickly. The reciprocal is too small by more
+// than all the roundings can add. So the first estimate leaves a quotient below 2^16, and the second one of 0 or 1.
+static vec estimated_quotient(const struct ir *ir, vec a, vec b) {
+  vec reciprocal =
+      vec_fdiv(ir, vec_number(ir, KILN_FLOAT64, 1 - 0x1p-50), vec_convert(ir, LLVMUIToFP, b, KILN_FLOAT64));
+  vec whole = integer(ir, KILN_UINT64, 0);
+  for (int round = 0; round < 2; round++) {
+    vec part = vec_convert(ir, LLVMFPToUI, vec_fmul(ir, vec_convert(ir, LLVMUIToFP, a, KILN_FLOAT64), reciprocal),
+                           KILN_UINT64);
+    whole = vec_add(ir, whole, part);
+    a = vec_sub(ir, a, vec_mul(ir, part, b));
+  }
+  return vec_add(ir, whole, vec_convert(ir, LLVMZExt, vec_compare_ints(ir, LLVMIntUGE, a, b), KILN_UINT64));
+}
+
+static vec with_sign_of(const struct ir *ir, vec x, vec sign_source) {
+  return vec_select(ir, is_negative(ir, KILN_INT64, sign_source), negate(ir, KILN_INT64, x), x);
+}
+
+static bool is_power_of_two(const vec *v) {
+  LLVMValueRef constant = vec_constant(v);
+  return constant && __builtin_popcountll(LLVMConstIntGetZExtValue(constant)) == 1;
+}
+
 // Rounds toward zero. `b` is neither 0 nor, if signed, -1.
 static vec quotient(const struct ir *ir, kiln_dtype dtype, vec a, vec b) {
   bool has_sign = is_signed(dtype);
   bool scalars = vec_lanes(&a) == 1 && vec_lanes(&b) == 1;
+  if (kiln_dtype_size(dtype) == 8 && is_avx512(ir) && !scalars && !is_power_of_two(&b)) {
+    if (!has_sign) return estimated_quotient(ir, a, b);
+    return with_sign_of(ir, estimated_quotient(ir, with_sign_of(ir, a, a), with_sign_of(ir, b, b)), vec_xor(ir, a, b));
+  }
   // LLVM turns division by a constant into multiplication. No float is wide enough for 64 bits.
   if (vec_constant(&b) || scalars || kiln_dtype_size(dtype) == 8) {
     return vec_binary(ir, has_sign ? LLVMSDiv : LLVMUDiv, a, b);
