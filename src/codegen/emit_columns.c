@@ -68,7 +68,7 @@ static void run_phase(struct emitter *e, int phase) {
   evaluate(e);
   struct range rows = e->ranges[axis];
   struct loop blocks = loop_open(ir, rows.begin, rows.end, s->block, (struct carry){0});
-  struct range block = {blocks.index, size_min(ir, size_plus(ir, blocks.index, s->block), rows.end)};
+  struct range block = loop_block(ir, &blocks, rows.end);
   sweep_tile(e, scheduled_step(e), run_block, &block);
   loop_close(ir, &blocks);
   nest_close(e, &nest);

@@ -16,12 +16,6 @@ static LLVMValueRef range_volume(const struct emitter *e, axis_set axes) {
   return volume;
 }
 
-static vec multiply_add(struct product *p, vec a, vec b, vec sum) {
-  struct ir *ir = &p->e->ir;
-  if (dtype_is(p->dtype, TYPES_FLOAT)) return emit_op(ir, KILN_MULTIPLY_ADD, p->dtype, (vec[]){a, b, sum});
-  return vec_binary(ir, LLVMAdd, vec_binary(ir, LLVMMul, a, b), sum);
-}
-
 // A short tile has no others to share the fetching with, and too little work to hide a whole block of it.
 static void prefetch_weights(const struct product *p, kiln_dtype dtype, LLVMValueRef address, int height) {
   const struct ir *ir = &p->e->ir;
@@ -106,7 +100,7 @@ static void multiply_rows(struct product *p, const struct left_rows *left, LLVMV
   vec right = load_right(p, slot, height);
   for (int row = 0; row < height; row++) {
     vec element = vec_of(load_vector(ir, p->dtype, element_at(ir, p->dtype, left->starts[row], depth), 1));
-    tile[row] = multiply_add(p, element, right, tile[row]);
+    tile[row] = emit_op(&e->ir, KILN_MULTIPLY_ADD, p->dtype, (vec[]){element, right, tile[row]});
   }
   nest_close(e, &nest);
 }
@@ -202,8 +196,7 @@ static void run_row_tile(struct product *p, LLVMValueRef first_row, LLVMValueRef
   loop_close(ir, &slots);
   struct branch last = branch_open(ir, is_last_block);
   run_epilogue(p, first_row);
-  branch_else(ir, &last);
-  branch_close(ir, &last, NULL, NULL);
+  end_if(ir, &last);
 }
 
 void emit_product(struct emitter *e) {

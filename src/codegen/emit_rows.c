@@ -33,7 +33,7 @@ static void sweep_row_in_blocks(struct emitter *e, int phase) {
   evaluate(e);
   struct loop loop = loop_open(ir, row.begin, row.end, length, (struct carry){e->totals, e->kernel->instr_count});
   start_running(e);
-  sweep_row(e, (struct range){loop.index, size_min(ir, size_plus(ir, loop.index, length), row.end)}, phase);
+  sweep_row(e, loop_block(ir, &loop, row.end), phase);
   EACH_INSTR(i, e) {
     if (is_wanted_reduction(e, i))
       e->totals[i] = add_to_total(e, i, e->totals[i], fold_parts(e, &e->kernel->instrs[i], e->running[i]));
@@ -178,7 +178,7 @@ static void run_blocks_of_rows(struct emitter *e, int axis) {
   struct range tile = e->ranges[axis];
   int length = e->schedule->tile_rows;
   struct loop blocks = loop_open(ir, tile.begin, tile.end, length, (struct carry){0});
-  e->ranges[axis] = (struct range){blocks.index, size_min(ir, size_plus(ir, blocks.index, length), tile.end)};
+  e->ranges[axis] = loop_block(ir, &blocks, tile.end);
   for (int phase = 0; phase < e->kernel->phase_count; phase++) {
     want_phase(e, phase);
     run_phase_on_block(e, axis, phase);

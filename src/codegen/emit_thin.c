@@ -21,11 +21,11 @@ static struct loop open_tiles(const struct emitter *e, int axis, int length) {
 
 static struct loop open_blocks(struct thin *t) {
   const struct emitter *e = t->e;
-  int axis = innermost(e->kernel->reduced), length = e->schedule->block;
-  struct loop loop = t->deep ? open_tiles(e, axis, length) : (struct loop){.index = e->ranges[axis].begin};
+  int axis = innermost(e->kernel->reduced);
   t->block = e->ranges[axis];
-  if (t->deep)
-    t->block = (struct range){loop.index, size_min(&e->ir, size_plus(&e->ir, loop.index, length), t->block.end)};
+  if (!t->deep) return (struct loop){.index = t->block.begin};
+  struct loop loop = open_tiles(e, axis, e->schedule->block);
+  t->block = loop_block(&e->ir, &loop, t->block.end);
   return loop;
 }
 

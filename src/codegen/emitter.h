@@ -120,6 +120,11 @@ void nest_open(struct emitter *e, struct nest *nest, axis_set axes, struct carry
 void nest_deepen(struct emitter *e, struct nest *nest, int axis, struct range range, struct carry carry);
 void nest_close(struct emitter *e, struct nest *nest);
 
+// The indices from a loop's current one up to its next, or up to `end`.
+static inline struct range loop_block(const struct ir *ir, const struct loop *loop, LLVMValueRef end) {
+  return (struct range){loop->index, size_min(ir, size_plus(ir, loop->index, loop->step), end)};
+}
+
 struct step plain_step(int axis, int lanes, int parts);
 struct step scheduled_step(const struct emitter *e);
 typedef void step_body(struct emitter *e, void *context);

@@ -24,8 +24,7 @@ static void mark_step(const struct runner *r, size_t step) {
   struct branch branch = branch_open(ir, LLVMBuildIsNotNull(ir->builder, mark, ""));
   call_host(ir, member, LLVMVoidTypeInContext(ir->context), (LLVMValueRef[]){r->host, size_constant(ir, (int64_t)step)},
             2);
-  branch_else(ir, &branch);
-  branch_close(ir, &branch, NULL, NULL);
+  end_if(ir, &branch);
 }
 
 static void put_word(const struct runner *r, size_t number, LLVMValueRef word) {

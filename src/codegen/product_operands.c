@@ -133,8 +133,7 @@ static LLVMValueRef pack_left_along_rows(struct product *p, LLVMValueRef first_r
   nest_open(e, &nest, e->kernel->reduced, (struct carry){0});
   pack_left_step(e, p);
   nest_close(e, &nest);
-  branch_else(ir, &starts_group);
-  branch_close(ir, &starts_group, NULL, NULL);
+  end_if(ir, &starts_group);
   scope_close(e, scope);
   return within;
 }

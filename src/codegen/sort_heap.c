@@ -74,8 +74,7 @@ static void select_from_row(struct sorter *s) {
   struct entry entry = {sort_key(s), vec_of(index)}, top = get(s, zero);
   struct branch enters = branch_open(ir, precedes(ir, &entry, &top));
   replace_top(s, s->count, &entry);
-  branch_else(ir, &enters);
-  branch_close(ir, &enters, NULL, NULL);
+  end_if(ir, &enters);
   nest_close(e, &row);
 }
 

@@ -125,13 +125,6 @@ static vec read_factors(const struct product *p, int which, int quarter, LLVMVal
   return factors;
 }
 
-static vec multiply_add(struct product *p, vec a, vec b, vec sum) {
-  struct ir *ir = &p->t->e.ir;
-  kiln_dtype dtype = p->sum->dtype;
-  if (sums_floats(p->sum)) return emit_op(ir, KILN_MULTIPLY_ADD, dtype, (vec[]){a, b, sum});
-  return emit_op(ir, KILN_ADD, dtype, (vec[]){emit_op(ir, KILN_MUL, dtype, (vec[]){a, b}), sum});
-}
-
 static void multiply_slice(struct product *p) {
   struct thread *t = p->t;
   const struct ir *ir = &t->e.ir;
@@ -145,7 +138,8 @@ static void multiply_slice(struct product *p) {
     for (int row = 0; row < s->tile_rows; row++) {
       vec rows = read_factors(p, 0, row, depth), *sum = &sums[(ptrdiff_t)row * s->tile_columns];
       for (int column = 0; column < s->tile_columns; column++)
-        sum[column] = multiply_add(p, rows, columns[column], sum[column]);
+        sum[column] =
+            emit_op(&p->t->e.ir, KILN_MULTIPLY_ADD, p->sum->dtype, (vec[]){rows, columns[column], sum[column]});
     }
   }
   loop_close(ir, &loop);
@@ -178,7 +172,7 @@ static void multiply(struct product *p, vec *totals) {
   int64_t block = e->schedule->block ? e->schedule->block : INT64_MAX / 2;
   clear_sums(p, totals);
   struct loop loop = loop_open(ir, size_constant(ir, 0), depth, block, (struct carry){totals, p->quarters});
-  multiply_range(p, (struct range){loop.index, size_min(ir, size_plus(ir, loop.index, block), depth)});
+  multiply_range(p, loop_block(ir, &loop, depth));
   for (int q = 0; q < p->quarters; q++)
     totals[q] = loop.head ? combine(e, p->sum, p->sum->dtype, totals[q], p->state[SIDES + q]) : p->state[SIDES + q];
   loop_close(ir, &loop);

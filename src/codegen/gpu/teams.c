@@ -170,7 +170,7 @@ static void run_blocks(const struct team *team, LLVMValueRef steps) {
   EACH_WANTED_REDUCTION(i, e) e->totals[i] = fresh_results(team, &instrs[i], total_type(e, &instrs[i]));
   struct loop loop =
       loop_open(ir, size_constant(ir, 0), steps, BLOCK_STEPS, (struct carry){e->totals, e->kernel->instr_count});
-  run_steps(team, (struct range){loop.index, size_min(ir, size_plus(ir, loop.index, BLOCK_STEPS), steps)});
+  run_steps(team, loop_block(ir, &loop, steps));
   EACH_WANTED_REDUCTION(i, e) e->totals[i] = add_to_total(e, i, e->totals[i], e->running[i]);
   loop_close(ir, &loop);
   EACH_WANTED_REDUCTION(i, e) {
