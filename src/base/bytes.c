@@ -1,5 +1,7 @@
 #include "base/bytes.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -105,4 +107,15 @@ const char *read_string(struct reader *in) {
   const char *text = bytes.data;
   in->failed |= bytes.size == 0 || text[bytes.size - 1] != '\0';
   return in->failed ? "" : text;
+}
+
+bool span_spells(struct span word, const char *text) {
+  return word.size == strlen(text) && memcmp(word.data, text, word.size) == 0;
+}
+
+bool parse_natural_number(const char *text, int64_t *out) {
+  char *end;
+  errno = 0;
+  *out = strtoll(text, &end, 10);
+  return isdigit((unsigned char)*text) && !*end && !errno;
 }

@@ -42,6 +42,10 @@ kiln_status writer_status(const struct writer *out, kiln_error *err);
 void writer_free(struct writer *out);
 static inline struct span writer_span(const struct writer *out) { return (struct span){out->data, out->size}; }
 
+bool span_spells(struct span word, const char *text);
+// False unless the text is all decimal digits, and fits.
+bool parse_natural_number(const char *text, int64_t *out);
+
 // After a failure, reads give zeros, empty spans and empty strings.
 struct reader {
   struct span rest;

@@ -36,10 +36,7 @@ static kiln_status parse_paths(const char *text, void *field, kiln_error *err) {
 }
 
 static kiln_status parse_natural(const char *text, void *field, kiln_error *err) {
-  char *end;
-  errno = 0;
-  *(int64_t *)field = strtoll(text, &end, 10);
-  return isdigit((unsigned char)*text) && !*end && !errno ? KILN_OK : expected("a whole number", text, err);
+  return parse_natural_number(text, field) ? KILN_OK : expected("a whole number", text, err);
 }
 
 static kiln_status parse_naturals(const char *text, void *field, kiln_error *err) {

@@ -15,14 +15,10 @@ static bool is_in_word(char c) {
   return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '-' || c == '+' || c == '.';
 }
 
-static bool spells(const char *word, size_t size, const char *text) {
-  return size == strlen(text) && memcmp(word, text, size) == 0;
-}
-
 static bool needs_quotes(const char *word, size_t size) {
-  if (spells(word, size, "NaN")) return true;
+  if (span_spells((struct span){word, size}, "NaN")) return true;
   size_t sign = *word == '-';
-  if (spells(word + sign, size - sign, "Infinity")) return true;
+  if (span_spells((struct span){word + sign, size - sign}, "Infinity")) return true;
   for (size_t i = sign; i < size; i++) {
     if (!is_digit(word[i])) return false;
   }

@@ -1,17 +1,8 @@
 // Building tuples and arrays, and taking them apart.
-#include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "serve/futhark/session.h"
-
-static bool parse_natural(const char *word, int64_t *out) {
-  char *end;
-  errno = 0;
-  *out = strtoll(word, &end, 10);
-  return isdigit((unsigned char)*word) && !*end && !errno;
-}
 
 // ---- Tuples ----
 
@@ -43,7 +34,8 @@ kiln_status do_project(struct session *session, struct words args, kiln_error *e
   TRY(variable_find(&session->variables, args.items[1], &tuple, err));
   if (tuple->count == 1) return refuse(err, "Not a record type");
   int64_t position;
-  if (!parse_natural(args.items[2], &position) || (size_t)position >= tuple->count) return refuse(err, "No such field");
+  if (!parse_natural_number(args.items[2], &position) || (size_t)position >= tuple->count)
+    return refuse(err, "No such field");
   TRY(variable_create(&session->variables, args.items[0], 1, &field, err));
   field->parts[0] = part_share(tuple->parts[position]);
   return KILN_OK;
@@ -63,7 +55,7 @@ static kiln_status locate(const kiln_tensor *array, struct words indices, size_t
   *offset = 0;
   for (int axis = 0; axis < array->rank; axis++) {
     int64_t index;
-    if (!parse_natural(indices.items[axis], &index) || index >= array->shape[axis]) {
+    if (!parse_natural_number(indices.items[axis], &index) || index >= array->shape[axis]) {
       return refuse(err, "Invalid index `%s` on dimension %d.", indices.items[axis], axis + 1);
     }
     *offset = *offset * (size_t)array->shape[axis] + (size_t)index;
@@ -121,7 +113,7 @@ static kiln_status parse_shape(struct futhark_type type, struct words words, str
   }
   *out = (struct value){.tensor = {.dtype = type.dtype, .rank = type.rank}};
   for (int axis = 0; axis < type.rank; axis++) {
-    if (parse_natural(words.items[axis], &out->tensor.shape[axis])) continue;
+    if (parse_natural_number(words.items[axis], &out->tensor.shape[axis])) continue;
     return refuse(err, "Invalid size `%s` of dimension %d.", words.items[axis], axis + 1);
   }
   return value_size_fits(out) ? KILN_OK : refuse(err, "The array's sizes are too large");

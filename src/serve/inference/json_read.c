@@ -21,22 +21,19 @@ static bool looks_at(struct cursor *c, char wanted) {
 
 static bool take(struct cursor *c, char wanted) { return looks_at(c, wanted) && ++c->at; }
 
-static bool spells(struct span word, const char *text) {
-  return word.size == strlen(text) && memcmp(word.data, text, word.size) == 0;
-}
-
 static bool is_number(struct span word) {
   size_t size = 0;
   const char *text = word.data;
   while (size < word.size && text[size] && strchr("0123456789+-.eE", text[size])) size++;
-  return size == word.size || spells(word, "NaN") || spells(word, "Infinity") || spells(word, "-Infinity");
+  return size == word.size || span_spells(word, "NaN") || span_spells(word, "Infinity") ||
+         span_spells(word, "-Infinity");
 }
 
 // JSON's numbers are among Futhark's.
 static bool parse_word(struct span word, kiln_dtype dtype, uint64_t *bits) {
   if (dtype == KILN_BOOL) {
-    *bits = spells(word, "true") || spells(word, "1");
-    return *bits || spells(word, "false") || spells(word, "0");
+    *bits = span_spells(word, "true") || span_spells(word, "1");
+    return *bits || span_spells(word, "false") || span_spells(word, "0");
   }
   if (word.size > FUTHARK_MAX_WORD || !is_number(word)) return false;
   if (dtype != KILN_BFLOAT16) return futhark_scalar_parse(word, dtype, bits, NULL) == KILN_OK;

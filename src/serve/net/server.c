@@ -254,6 +254,5 @@ const char *net_address(const struct net_server *server, enum net_door door) {
 }
 
 int net_port(const struct net_server *server, enum net_door door) { return server->doors[door].listener.port; }
-kiln_context *net_context(const struct net_server *server) { return server->budget.context; }
 struct budget *net_budget(struct net_server *server) { return &server->budget; }
 struct work *net_work(const struct net_server *server) { return server->work; }

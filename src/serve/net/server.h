@@ -42,7 +42,6 @@ enum net_door { NET_GRPC, NET_HTTP, NET_DOOR_COUNT };
 const char *net_address(const struct net_server *server, enum net_door door);
 int net_port(const struct net_server *server, enum net_door door);
 
-kiln_context *net_context(const struct net_server *server);
 struct budget *net_budget(struct net_server *server);
 struct work *net_work(const struct net_server *server);
 

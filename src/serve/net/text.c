@@ -47,7 +47,5 @@ void write_json_string(struct writer *out, const char *text) {
 }
 
 bool natural_from_text(const char *text, int64_t *out) {
-  size_t digits = strspn(text, "0123456789");
-  *out = strtoll(text, NULL, 10);
-  return digits && digits <= MAX_DIGITS && !text[digits];
+  return parse_natural_number(text, out) && strlen(text) <= MAX_DIGITS;
 }
